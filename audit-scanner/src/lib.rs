@@ -1,0 +1,1 @@
+//! Checks what is already in a cluster and writes reports.

@@ -1,0 +1,1 @@
+//! The built-in policies, compiled to WebAssembly and embedded.

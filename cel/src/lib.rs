@@ -1,0 +1,1 @@
+//! Kubernetes' dialect of CEL, for guests and the host alike.

@@ -1,0 +1,1 @@
+//! Reconciles the CA, policy servers and policies.

@@ -1,0 +1,1 @@
+//! The TLS admission endpoint and its live policy set.

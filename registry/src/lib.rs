@@ -1,0 +1,1 @@
+//! Pulls, pushes, stores and verifies modules.

@@ -1,0 +1,1 @@
+//! Turns a module, its settings and a request into a verdict.

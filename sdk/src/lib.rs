@@ -1,0 +1,1 @@
+//! The library that Wasmgate policies are written with.

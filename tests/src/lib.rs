@@ -1,0 +1,1 @@
+//! The cluster harness, scenarios and benchmark.
