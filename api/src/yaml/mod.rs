@@ -1,1 +1,90 @@
 //! Reading YAML and JSON as `kubectl` does.
+//!
+//! That means YAML 1.1 (`yes` is true, `0644` is 420), merge keys, many documents in one file and
+//! JSON values that follow one another. Every value remembers its line.
+
+mod encoding;
+mod events;
+mod json;
+mod lines;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+use self::lines::Lines;
+
+/// One YAML document or top-level JSON value.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub value: Value,
+    lines: Lines,
+}
+
+impl Document {
+    /// The line, counted from 1, of the field at `path` or of its nearest ancestor in the file.
+    /// Array indices are given as digits.
+    pub fn line_of(&self, path: &[&str]) -> usize {
+        self.lines.line_of(path)
+    }
+}
+
+/// Why a file could not be read, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct Error {
+    line: usize,
+    cause: String,
+}
+
+impl Error {
+    fn new(line: usize, cause: impl Into<String>) -> Self {
+        Self {
+            line: line.max(1),
+            cause: cause.into(),
+        }
+    }
+
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+}
+
+/// Every document in a file. Empty ones are dropped.
+pub fn documents(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    let text = encoding::decode(bytes)?;
+    let mut documents = if text.trim_start().starts_with(['{', '[']) {
+        // Flow-style YAML starts the same way. The reader that got further knows the real fault.
+        json::documents(&text).or_else(|as_json| {
+            events::documents(&text).map_err(|as_yaml| {
+                if as_yaml.line > as_json.line {
+                    as_yaml
+                } else {
+                    as_json
+                }
+            })
+        })?
+    } else {
+        events::documents(&text)?
+    };
+    documents.retain(|document| !document.value.is_null());
+    Ok(documents)
+}
+
+/// The one document in a file, or `None` if the file is empty.
+pub fn single(bytes: &[u8]) -> Result<Option<Document>, Error> {
+    let mut documents = documents(bytes)?.into_iter();
+    let first = documents.next();
+    match documents.next() {
+        None => Ok(first),
+        Some(second) => Err(Error::new(
+            second.line_of(&[]),
+            "a second document starts here, but this file takes only one",
+        )),
+    }
+}
