@@ -1,1 +1,27 @@
-//! The cluster harness, scenarios and benchmark.
+//! The test harness: the real programs that Wasmgate works with, started on loopback.
+//!
+//! Use the cheapest tier that shows the behaviour: a [`Server`] alone, an [`ApiServer`], or a
+//! [`Node`] with real pods. A fixture whose programs are missing reports a skip and gives `None`.
+//! Any other failure panics, with the program's log.
+
+mod api_server;
+mod cluster;
+mod command;
+mod daemon;
+mod node;
+mod pki;
+mod registry;
+mod server;
+mod tools;
+mod wait;
+
+pub use api_server::ApiServer;
+pub use cluster::Cluster;
+pub use command::{Output, run};
+pub use daemon::{Daemon, free_port};
+pub use node::{Node, Release, Traffic};
+pub use pki::{Leaf, Pki};
+pub use registry::{Registry, RegistryOptions};
+pub use server::Server;
+pub use tools::{binary, http_client, install_crypto, repository, require, skip};
+pub use wait::{PATIENCE, eventually};

@@ -1,0 +1,172 @@
+//! The API-server tier: etcd and kube-apiserver, with no controllers and no pods.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{DnType, KeyPair};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::pki::write;
+use crate::{Cluster, Daemon, PATIENCE, Pki, eventually, free_port, require};
+
+/// A real API server with RBAC on. It dereferences to the administrator's [`Cluster`].
+pub struct ApiServer {
+    cluster: Cluster,
+    server: Daemon,
+    command: Command,
+    _etcd: Daemon,
+    url: String,
+    pki: Pki,
+    folder: TempDir,
+}
+
+impl ApiServer {
+    pub async fn start() -> Option<Self> {
+        Self::start_with(&[]).await
+    }
+
+    /// Starts it with more kube-apiserver flags.
+    pub async fn start_with(flags: &[&str]) -> Option<Self> {
+        if !["etcd", "kube-apiserver", "kubectl"]
+            .into_iter()
+            .all(require)
+        {
+            return None;
+        }
+        let folder = TempDir::new().expect("a temporary folder");
+        let pki = Pki::new();
+        let (etcd, etcd_url) = start_etcd(folder.path());
+        let port = free_port();
+        let mut command = server_command(folder.path(), &pki, &etcd_url, port);
+        let server = Daemon::start(command.args(flags));
+
+        let url = format!("https://127.0.0.1:{port}");
+        let kubeconfig = folder.path().join("kubeconfig");
+        write_kubeconfig(&kubeconfig, &url, &pki, "admin", "system:masters");
+        let mut this = Self {
+            cluster: Cluster::connect(&kubeconfig).await,
+            server,
+            command,
+            _etcd: etcd,
+            url,
+            pki,
+            folder,
+        };
+        this.wait_until_ready().await;
+        Some(this)
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A kubeconfig for a user with only the rights that RBAC objects give it. A service account
+    /// is the user `system:serviceaccount:NAMESPACE:NAME`.
+    pub fn kubeconfig_for(&self, user: &str) -> PathBuf {
+        let path = self.folder.path().join(format!("{user}.kubeconfig"));
+        let path = PathBuf::from(path.to_string_lossy().replace(':', "_"));
+        write_kubeconfig(&path, &self.url, &self.pki, user, "users");
+        path
+    }
+
+    /// Kills the API server. etcd keeps the data.
+    pub fn stop(&mut self) {
+        self.server.kill();
+    }
+
+    /// Starts the API server again on the same port, killing it first if it runs.
+    pub async fn restart(&mut self) {
+        self.stop();
+        self.server = Daemon::start(&mut self.command);
+        self.wait_until_ready().await;
+    }
+
+    async fn wait_until_ready(&mut self) {
+        let client = self.pki.client().build().expect("an HTTP client");
+        let url = format!("{}/readyz", self.url);
+        self.server.wait_for(&client, &url).await;
+        eventually("the default namespace", PATIENCE, async || {
+            self.get("/api/v1/namespaces/default").await
+        })
+        .await;
+    }
+}
+
+impl Deref for ApiServer {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+fn start_etcd(folder: &Path) -> (Daemon, String) {
+    let [clients, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+    let etcd = Daemon::start(
+        Command::new("etcd")
+            .current_dir(folder)
+            .args(["--data-dir=etcd", "--unsafe-no-fsync", "--log-level=error"])
+            .args(["--listen-client-urls", &clients])
+            .args(["--advertise-client-urls", &clients])
+            .args(["--listen-peer-urls", &peers]),
+    );
+    (etcd, clients)
+}
+
+fn server_command(folder: &Path, pki: &Pki, etcd: &str, port: u16) -> Command {
+    let leaf = pki.localhost();
+    let account_key = KeyPair::generate().expect("a key");
+    write(&folder.join("accounts.key"), &account_key.serialize_pem());
+    write(&folder.join("accounts.pub"), &account_key.public_key_pem());
+    let mut command = Command::new("kube-apiserver");
+    command
+        .current_dir(folder)
+        .args(["--etcd-servers", etcd, "--secure-port", &port.to_string()])
+        .arg("--tls-cert-file")
+        .arg(leaf.cert_file)
+        .arg("--tls-private-key-file")
+        .arg(leaf.key_file)
+        .arg("--client-ca-file")
+        .arg(pki.ca_file())
+        .args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            // No controller makes the default accounts that this plugin looks for.
+            "--disable-admission-plugins=ServiceAccount",
+            "--enable-priority-and-fairness=false",
+        ]);
+    command
+}
+
+fn write_kubeconfig(path: &Path, url: &str, pki: &Pki, user: &str, group: &str) {
+    let leaf = pki.leaf_with(&[], |params| {
+        let subject = &mut params.distinguished_name;
+        subject.push(DnType::CommonName, user);
+        subject.push(DnType::OrganizationName, group);
+    });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": {
+            "server": url,
+            "certificate-authority-data": BASE64_STANDARD.encode(pki.ca_pem()),
+        }}],
+        "users": [{"name": "test", "user": {
+            "client-certificate-data": BASE64_STANDARD.encode(leaf.cert),
+            "client-key-data": BASE64_STANDARD.encode(leaf.key),
+        }}],
+    });
+    write(path, &config.to_string());
+}

@@ -1,0 +1,112 @@
+//! Talking to a Kubernetes API as its administrator, whichever tier runs it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+
+use crate::{Output, install_crypto, run};
+
+/// Marks the namespaces that tests make, so that a later run on the same cluster removes them.
+pub(crate) const TEST_LABEL: &str = "wasmgate.dev/test";
+
+/// A kubeconfig, and the clients that use it.
+#[derive(Clone)]
+pub struct Cluster {
+    kubeconfig: PathBuf,
+    client: kube::Client,
+}
+
+impl Cluster {
+    /// The client belongs to the calling runtime: a test with another runtime connects again.
+    pub async fn connect(kubeconfig: &Path) -> Self {
+        install_crypto();
+        let file = Kubeconfig::read_from(kubeconfig).expect("a readable kubeconfig");
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+            .await
+            .expect("a valid kubeconfig");
+        config.proxy_url = None;
+        Self {
+            kubeconfig: kubeconfig.to_owned(),
+            client: config.try_into().expect("a client"),
+        }
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// A command whose `KUBECONFIG` names this cluster.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    /// Runs kubectl, which must succeed, and gives its output.
+    pub async fn kubectl(&self, args: &[&str]) -> String {
+        self.try_kubectl(args, "").await.success()
+    }
+
+    /// Runs kubectl with `input` on its standard input.
+    pub async fn try_kubectl(&self, args: &[&str], input: &str) -> Output {
+        let mut command = self.command("kubectl");
+        command.args(args);
+        run(command, input).await
+    }
+
+    /// Applies YAML or JSON manifests, which must be accepted.
+    pub async fn apply(&self, manifests: &str) {
+        self.try_apply(manifests).await.success();
+    }
+
+    pub async fn try_apply(&self, manifests: &str) -> Output {
+        let args = ["apply", "--server-side", "--force-conflicts", "-f", "-"];
+        self.try_kubectl(&args, manifests).await
+    }
+
+    /// Reads an API path, such as `/api/v1/namespaces/default/pods`. Far cheaper than kubectl.
+    pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
+        let request = http::Request::get(path).body(Vec::new())?;
+        Ok(self.client.request(request).await?)
+    }
+
+    /// Sends a body to an API path. A `PATCH` is a JSON merge patch.
+    pub async fn send(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Value> {
+        let content_type = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(serde_json::to_vec(body)?)?;
+        Ok(self.client.request(request).await?)
+    }
+
+    /// Takes a Pod through admission as a dry run, and gives it back as it would be stored.
+    pub async fn admit_pod(&self, namespace: &str, pod: &Value) -> anyhow::Result<Value> {
+        let path = format!("/api/v1/namespaces/{namespace}/pods?dryRun=All");
+        self.send("POST", &path, pod).await
+    }
+
+    /// Creates a namespace in which Pods can be created at once.
+    pub async fn create_namespace(&self, name: &str) {
+        let namespace = json!({"metadata": {"name": name, "labels": {TEST_LABEL: "true"}}});
+        let created = self.send("POST", "/api/v1/namespaces", &namespace).await;
+        created.unwrap_or_else(|error| panic!("cannot create namespace {name}: {error}"));
+        let accounts = format!("/api/v1/namespaces/{name}/serviceaccounts");
+        let account = json!({"metadata": {"name": "default"}});
+        if let Err(error) = self.send("POST", &accounts, &account).await {
+            // A controller manager may have been quicker.
+            let existing = self.get(&format!("{accounts}/default")).await;
+            assert!(existing.is_ok(), "no service account in {name}: {error}");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The node tier: a cluster that runs pods.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | none | The first test starts a node (`tests/node/node`), which ends with the process |
+//! | `WASMGATE_TEST_NODE` | The state folder of a node that `tests/node/node up` started |
+//! | `WASMGATE_TEST_KUBECONFIG` | A throwaway cluster of your own, such as kind or k3d |
+//! | `WASMGATE_TEST_REGISTRY` | With it: its plain-HTTP registry, as you and its nodes name it |
+//! | `WASMGATE_TEST_POD_REGISTRY` | With it: the same registry as pods name it, if that differs |
+
+mod release;
+mod reset;
+mod site;
+mod traffic;
+mod tunnel;
+
+use std::ops::Deref;
+use std::process::Command;
+
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+
+pub use self::release::Release;
+use self::site::Site;
+pub use self::traffic::Traffic;
+use crate::{Cluster, binary, http_client, repository, require, run};
+
+static SITE: Mutex<Option<Site>> = Mutex::const_new(None);
+
+/// The sole use of the cluster, until dropped. It dereferences to the administrator's [`Cluster`].
+pub struct Node {
+    cluster: Cluster,
+    site: MappedMutexGuard<'static, Site>,
+}
+
+impl Node {
+    /// Waits for this test's turn, and removes whatever earlier tests left.
+    pub async fn acquire() -> Option<Self> {
+        if !["kubectl", "helm", "crane"].into_iter().all(require) {
+            return None;
+        }
+        let mut slot = SITE.lock().await;
+        if slot.is_none() {
+            *slot = Site::open().await;
+        }
+        let mut site = MutexGuard::try_map(slot, Option::as_mut).ok()?;
+        let cluster = Cluster::connect(&site.kubeconfig).await;
+        if !site.has_image {
+            let mut build = Command::new(repository().join("scripts/image"));
+            build
+                .arg(format!("{}/wasmgate:{}", site.registry.for_tests, site.tag))
+                .env("WASMGATE_BIN", binary());
+            run(build, "").await.success();
+            site.has_image = true;
+        }
+        reset::reset(&cluster, &site.foreign_namespaces).await;
+        Some(Self { cluster, site })
+    }
+
+    /// Installs the chart as `wasmgate` in the namespace `wasmgate`. See [`Release::install`].
+    pub async fn install(&self, values: &[&str]) -> Release {
+        let release = self.release("wasmgate", "wasmgate");
+        release.install(values).await;
+        release
+    }
+
+    /// A release that is not installed yet.
+    pub fn release(&self, name: &str, namespace: &str) -> Release {
+        Release::new(&self.cluster, &self.site, name, namespace)
+    }
+
+    /// Our image, as the node names it.
+    pub fn image(&self) -> String {
+        format!(
+            "{}/wasmgate:{}",
+            self.site.registry.for_nodes, self.site.tag
+        )
+    }
+
+    /// The registry as pods name it. The default PolicyServer has it as an insecure source.
+    pub fn pod_registry(&self) -> &str {
+        &self.site.registry.for_pods
+    }
+
+    /// Pushes a module as `NAME:TAG`, and gives the address that a policy names it by.
+    pub async fn push_module(&self, reference: &str, module: &[u8]) -> String {
+        let client = http_client().build().expect("an HTTP client");
+        let url = format!("http://{}", self.site.registry.for_tests);
+        crate::registry::push_module(&client, &url, reference, module).await;
+        format!("registry://{}/{reference}", self.pod_registry())
+    }
+
+    /// A loopback address that leads to a port of a pod, for as long as the result is kept.
+    pub async fn forward(&self, namespace: &str, pod: &str, port: u16) -> (crate::Daemon, String) {
+        let local = crate::free_port();
+        let daemon = crate::Daemon::start(
+            self.command("kubectl")
+                .args(["port-forward", "--address=127.0.0.1", "-n", namespace, pod])
+                .arg(format!("{local}:{port}")),
+        );
+        crate::eventually("the port to be forwarded", crate::PATIENCE, async || {
+            anyhow::ensure!(daemon.log().contains("Forwarding from"), daemon.log());
+            Ok(())
+        })
+        .await;
+        (daemon, format!("127.0.0.1:{local}"))
+    }
+}
+
+impl Deref for Node {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Node {
+    /// The cluster is about to be reset, so a failed test prints what would explain it.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let show = |args: &[&str]| {
+            let mut kubectl = self.command("kubectl");
+            let output = kubectl.args(args).arg("--request-timeout=20s").output();
+            output.map_or_else(
+                |error| error.to_string(),
+                |output| String::from_utf8_lossy(&output.stdout).into_owned(),
+            )
+        };
+        eprintln!("{}", show(&["get", "pods", "-A", "-o", "wide"]));
+        eprintln!("{}", show(&["events", "-A", "--types=Warning"]));
+        let ours = "--selector=app.kubernetes.io/component";
+        let places = "-o=jsonpath={range .items[*]}{.metadata.namespace} {.metadata.name} {end}";
+        let pods = show(&["get", "pods", "-A", ours, places]);
+        for pod in pods.split_whitespace().collect::<Vec<_>>().chunks_exact(2) {
+            let log = show(&["logs", "--tail=40", "-n", pod[0], pod[1]]);
+            eprintln!("---- the end of the log of {} ----\n{log}", pod[1]);
+        }
+    }
+}

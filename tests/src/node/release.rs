@@ -1,0 +1,119 @@
+//! One Helm release of our chart, with the image under test.
+
+use anyhow::ensure;
+use serde_json::Value;
+
+use super::site::Site;
+use crate::{Cluster, Output, PATIENCE, eventually, repository, run};
+
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
+    cluster: Cluster,
+    base_values: Vec<String>,
+}
+
+impl Release {
+    pub(super) fn new(cluster: &Cluster, site: &Site, name: &str, namespace: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            cluster: cluster.clone(),
+            base_values: vec![
+                format!("image.repository={}/wasmgate", site.registry.for_nodes),
+                format!("image.tag={}", site.tag),
+                format!(
+                    "policyServer.insecureSources={{{}}}",
+                    site.registry.for_pods
+                ),
+                // A scan that starts on the hour would disturb whichever test is running.
+                "auditScanner.cronJob.schedule=0 0 29 2 *".to_owned(),
+            ],
+        }
+    }
+
+    /// `helm upgrade --install --wait`, with each of `values` as a `--set`. The controller is
+    /// ready afterwards; for the default server, see [`Release::wait_for_server`].
+    pub async fn install(&self, values: &[&str]) {
+        self.try_install(values, &["--wait"]).await.success();
+    }
+
+    /// `helm upgrade --install` with the given flags.
+    pub async fn try_install(&self, values: &[&str], flags: &[&str]) -> Output {
+        let path = format!("/api/v1/namespaces/{}", self.namespace);
+        if self.cluster.get(&path).await.is_err() {
+            self.cluster.create_namespace(&self.namespace).await;
+        }
+        let chart = repository().join("charts/wasmgate").display().to_string();
+        let mut args = vec!["upgrade", "--install", &self.name, &chart, "--reset-values"];
+        for value in self
+            .base_values
+            .iter()
+            .map(String::as_str)
+            .chain(values.iter().copied())
+        {
+            args.extend(["--set", value]);
+        }
+        args.extend(flags);
+        self.helm(&args).await
+    }
+
+    pub async fn uninstall(&self) {
+        self.helm(&["uninstall", &self.name, "--wait"])
+            .await
+            .success();
+    }
+
+    /// Runs Helm in the release's namespace.
+    pub async fn helm(&self, args: &[&str]) -> Output {
+        let mut helm = self.cluster.command("helm");
+        helm.args(["--namespace", &self.namespace]).args(args);
+        run(helm, "").await
+    }
+
+    /// The pods in the release's namespace that match a label selector.
+    pub async fn pods(&self, selector: &str) -> anyhow::Result<Vec<Value>> {
+        let namespace = &self.namespace;
+        let path = format!("/api/v1/namespaces/{namespace}/pods?labelSelector={selector}");
+        let items = self.cluster.get(&path).await?["items"].take();
+        Ok(serde_json::from_value(items)?)
+    }
+
+    /// Waits until a PolicyServer has exactly `replicas` pods, all ready, and gives them.
+    pub async fn wait_for_server(&self, server: &str, replicas: usize) -> Vec<Value> {
+        let selector = format!("kubewarden/policy-server={server}");
+        eventually(&format!("the pods of {server}"), PATIENCE, async || {
+            let pods = self.pods(&selector).await?;
+            let ready = pods.iter().filter(|pod| is_ready(pod)).count();
+            ensure!(
+                ready == replicas && pods.len() == replicas,
+                "{ready} of {} are ready",
+                pods.len()
+            );
+            Ok(pods)
+        })
+        .await
+    }
+
+    /// Waits until a ClusterAdmissionPolicy is active at its latest generation.
+    pub async fn wait_for_policy(&self, name: &str) {
+        let path = format!("/apis/policies.kubewarden.io/v1/clusteradmissionpolicies/{name}");
+        eventually(&format!("{name} to be active"), PATIENCE, async || {
+            let policy = self.cluster.get(&path).await?;
+            let status = &policy["status"];
+            ensure!(
+                status["policyStatus"] == "active"
+                    && status["observedGeneration"] == policy["metadata"]["generation"],
+                "its status is {status}"
+            );
+            Ok(())
+        })
+        .await;
+    }
+}
+
+fn is_ready(pod: &Value) -> bool {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
