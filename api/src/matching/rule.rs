@@ -1,0 +1,92 @@
+//! Admission rules: which operations on which resources.
+
+use serde::{Deserialize, Serialize};
+
+use super::null_as_default;
+
+/// A resource as a request addresses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resource<'a> {
+    /// Empty for the core group.
+    pub group: &'a str,
+    pub version: &'a str,
+    pub plural: &'a str,
+    /// Empty for the resource itself.
+    pub subresource: &'a str,
+    /// False for Namespaces, as for every cluster-scoped resource.
+    pub namespaced: bool,
+}
+
+impl Resource<'_> {
+    pub fn is_namespace(&self) -> bool {
+        self.group.is_empty() && self.plural == "namespaces"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rule {
+    #[serde(deserialize_with = "null_as_default")]
+    pub api_groups: Vec<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub api_versions: Vec<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resources: Vec<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub operations: Vec<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub scope: Scope,
+    /// Only a ValidatingAdmissionPolicy has these. Empty means every name.
+    #[serde(
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub resource_names: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    #[default]
+    #[serde(rename = "*")]
+    All,
+    Cluster,
+    Namespaced,
+}
+
+impl Rule {
+    /// Whether the rule covers this operation on this resource, before any exemption.
+    pub fn covers(&self, resource: Resource<'_>, operation: &str) -> bool {
+        let in_scope = match self.scope {
+            Scope::All => true,
+            Scope::Cluster => !resource.namespaced,
+            Scope::Namespaced => resource.namespaced,
+        };
+        in_scope
+            && lists(&self.operations, operation)
+            && lists(&self.api_groups, resource.group)
+            && lists(&self.api_versions, resource.version)
+            && self.resource_patterns().any(|(plural, subresource)| {
+                fits(plural, resource.plural) && fits(subresource, resource.subresource)
+            })
+    }
+
+    /// Each entry of `resources` as a resource and a subresource, which may be empty.
+    pub fn resource_patterns(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.resources
+            .iter()
+            .map(|entry| entry.split_once('/').unwrap_or((entry, "")))
+    }
+
+    pub(super) fn covers_name(&self, name: &str) -> bool {
+        self.resource_names.is_empty() || self.resource_names.iter().any(|listed| listed == name)
+    }
+}
+
+pub(super) fn lists(patterns: &[String], value: &str) -> bool {
+    patterns.iter().any(|pattern| fits(pattern, value))
+}
+
+/// A `*` also stands for the empty subresource, so `pods/*` covers Pods themselves.
+pub(super) fn fits(pattern: &str, value: &str) -> bool {
+    pattern == "*" || pattern == value
+}

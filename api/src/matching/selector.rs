@@ -1,0 +1,205 @@
+//! Label selectors.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{NAMESPACE_NAME_LABEL, null_as_default};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A label selector. The empty one selects everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Selector {
+    #[serde(
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub match_labels: Labels,
+    #[serde(
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    #[serde(
+        default,
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.is_empty() && self.match_expressions.is_empty()
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.holds(|key| labels.get(key).map(String::as_str))
+    }
+
+    /// The name label is supplied here, as the API server does, because manifests leave it out.
+    pub(super) fn matches_namespace(&self, name: &str, labels: &Labels) -> bool {
+        self.holds(|key| match key {
+            NAMESPACE_NAME_LABEL => Some(name),
+            _ => labels.get(key).map(String::as_str),
+        })
+    }
+
+    /// The answer for a namespace whose other labels are unknown, if its name settles it.
+    pub(super) fn matches_namespace_name(&self, name: &str) -> Option<bool> {
+        let mut on_name = self
+            .match_expressions
+            .iter()
+            .filter(|term| term.key == NAMESPACE_NAME_LABEL);
+        if self
+            .match_labels
+            .get(NAMESPACE_NAME_LABEL)
+            .is_some_and(|wanted| wanted != name)
+            || on_name.any(|term| !term.holds(Some(name)))
+        {
+            return Some(false);
+        }
+        let mut keys = self
+            .match_labels
+            .keys()
+            .chain(self.match_expressions.iter().map(|term| &term.key));
+        keys.all(|key| key == NAMESPACE_NAME_LABEL).then_some(true)
+    }
+
+    fn holds<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.match_labels
+            .iter()
+            .all(|(key, wanted)| label(key) == Some(wanted))
+            && self
+                .match_expressions
+                .iter()
+                .all(|term| term.holds(label(&term.key)))
+    }
+}
+
+impl Requirement {
+    fn holds(&self, value: Option<&str>) -> bool {
+        let listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
+        match self.operator {
+            Operator::In => listed,
+            Operator::NotIn => !listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const KEYS: [&str; 3] = ["app", "tier", NAMESPACE_NAME_LABEL];
+    const VALUES: [&str; 3] = ["", "a", "b"];
+
+    /// Every label set over `KEYS` and `VALUES`.
+    fn universe() -> BTreeSet<Labels> {
+        KEYS.iter()
+            .fold(BTreeSet::from([Labels::new()]), |sets, key| {
+                let with_key = sets.iter().flat_map(|set| {
+                    VALUES.map(|value| {
+                        set.clone()
+                            .into_iter()
+                            .chain([(key.to_string(), value.to_owned())])
+                            .collect()
+                    })
+                });
+                with_key.chain(sets.iter().cloned()).collect()
+            })
+    }
+
+    /// The model: a selector denotes the intersection of the sets that its terms denote.
+    fn denoted(selector: &Selector) -> BTreeSet<Labels> {
+        let all = universe();
+        let having = |key: &str, values: &[String]| -> BTreeSet<Labels> {
+            let pairs = |set: &&Labels| set.iter().any(|(k, v)| k == key && values.contains(v));
+            all.iter().filter(pairs).cloned().collect()
+        };
+        let any_value = VALUES.map(str::to_owned);
+        let equalities = selector
+            .match_labels
+            .iter()
+            .map(|(key, value)| having(key, std::slice::from_ref(value)));
+        let expressions = selector
+            .match_expressions
+            .iter()
+            .map(|term| match term.operator {
+                Operator::In => having(&term.key, &term.values),
+                Operator::NotIn => &all - &having(&term.key, &term.values),
+                Operator::Exists => having(&term.key, &any_value),
+                Operator::DoesNotExist => &all - &having(&term.key, &any_value),
+            });
+        equalities
+            .chain(expressions)
+            .fold(all.clone(), |left, right| &left & &right)
+    }
+
+    fn selectors() -> impl Strategy<Value = Selector> {
+        let key = || prop::sample::select(&KEYS[..]).prop_map(str::to_owned);
+        let value = || prop::sample::select(&VALUES[..]).prop_map(str::to_owned);
+        let operator = prop::sample::select(vec![
+            Operator::In,
+            Operator::NotIn,
+            Operator::Exists,
+            Operator::DoesNotExist,
+        ]);
+        let term = (key(), operator, prop::collection::vec(value(), 1..3)).prop_map(
+            |(key, operator, values)| Requirement {
+                key,
+                operator,
+                values,
+            },
+        );
+        (
+            prop::collection::btree_map(key(), value(), 0..2),
+            prop::collection::vec(term, 0..3),
+        )
+            .prop_map(|(match_labels, match_expressions)| Selector {
+                match_labels,
+                match_expressions,
+            })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_selector_selects_the_intersection_of_its_terms(selector in selectors()) {
+            let selected: BTreeSet<_> = universe().into_iter().filter(|labels| selector.matches(labels)).collect();
+            prop_assert_eq!(selected, denoted(&selector));
+        }
+
+        #[test]
+        fn an_answer_from_the_name_alone_holds_for_any_labels(selector in selectors()) {
+            if let Some(answer) = selector.matches_namespace_name("a") {
+                for labels in universe() {
+                    prop_assert_eq!(selector.matches_namespace("a", &labels), answer);
+                }
+            }
+        }
+    }
+}
