@@ -1,1 +1,52 @@
 //! Pulls, pushes, stores and verifies modules.
+//!
+//! [`Fetcher`] turns a module's URI into verified bytes. [`Client`] is the registry access under
+//! it, which policies also reach through host calls.
+
+mod client;
+mod digest;
+mod error;
+mod fetcher;
+mod files;
+mod net;
+mod oci;
+mod pem;
+mod progress;
+mod reference;
+mod signatures;
+mod store;
+
+pub use client::{Client, ClientOptions, ManifestAndConfig};
+pub use digest::sha256_digest;
+pub use error::{Error, ErrorKind};
+pub use fetcher::{Fetched, Fetcher, FetcherOptions};
+pub use files::{read_module, write_atomically};
+pub use progress::{Progress, Transfer};
+pub use reference::{Location, Reference};
+pub use signatures::{Signer, VerificationConfig};
+pub use store::{Store, StoredModule};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_is_used_in_place_and_held_to_its_pin() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, b"\0asm").unwrap();
+        let uri = format!("file://{}", file.path().display());
+        let fetcher = Fetcher::new(FetcherOptions::default()).unwrap();
+        let fetch = |content: &[u8]| {
+            let (fetcher, uri, pin) = (fetcher.clone(), uri.clone(), sha256_digest(content));
+            tokio::spawn(async move { fetcher.fetch(&uri, Some(&pin)).await })
+        };
+        assert_eq!(
+            fetch(b"\0asm").await.unwrap().unwrap().path.as_deref(),
+            Some(file.path())
+        );
+        assert_eq!(
+            fetch(b"other").await.unwrap().unwrap_err().kind(),
+            ErrorKind::Corrupt
+        );
+    }
+}

@@ -1,0 +1,143 @@
+use std::fmt;
+use std::path::Path;
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Why a transfer or a verification failed, and what it was about.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    subject: Option<String>,
+    detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    Unreachable,
+    NotAuthorised,
+    NotFound,
+    Unsigned,
+    WrongSigner,
+    /// The right party signed, but without an annotation or a log entry that is required.
+    IncompleteSignature,
+    /// Sigstore's trust root could not be had.
+    NoTrustRoot,
+    /// Content that does not match its digest, or an answer that breaks the protocol.
+    Corrupt,
+    /// A reference, file or setting that cannot be used.
+    Invalid,
+    Io,
+}
+
+/// Policies tell these causes apart by their text, so a message holds at most one of them.
+const PHRASES: [(ErrorKind, &str); 4] = [
+    (ErrorKind::Unreachable, "registry unreachable"),
+    (ErrorKind::NotAuthorised, "not authorised"),
+    (ErrorKind::Unsigned, "no signature"),
+    (ErrorKind::WrongSigner, "signed by someone else"),
+];
+
+const MAX_DETAIL_CHARS: usize = 1000;
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same call may succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::NoTrustRoot)
+    }
+
+    pub(crate) fn new(kind: ErrorKind, detail: impl fmt::Display) -> Self {
+        let detail = defuse(&detail.to_string());
+        Self {
+            kind,
+            subject: None,
+            detail,
+        }
+    }
+
+    pub(crate) fn invalid(detail: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, detail)
+    }
+
+    pub(crate) fn corrupt(detail: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Corrupt, detail)
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, cause: &std::io::Error) -> Self {
+        let kind = match cause.kind() {
+            std::io::ErrorKind::NotFound => ErrorKind::NotFound,
+            _ => ErrorKind::Io,
+        };
+        Self::new(
+            kind,
+            format_args!("cannot {action} {}: {cause}", path.display()),
+        )
+    }
+
+    /// Names the image or file concerned, unless a step nearer the cause already has.
+    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.subject
+            .get_or_insert_with(|| defuse(&subject.to_string()));
+        self
+    }
+
+    pub(crate) fn detail(&self) -> &str {
+        &self.detail
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(subject) = &self.subject {
+            write!(f, "{subject}: ")?;
+        }
+        if let Some((_, phrase)) = PHRASES.iter().find(|(kind, _)| *kind == self.kind) {
+            write!(f, "{phrase}: ")?;
+        }
+        f.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Details quote registries and certificates: keep them short, on one line and free of `PHRASES`.
+fn defuse(text: &str) -> String {
+    let line = text
+        .chars()
+        .take(MAX_DETAIL_CHARS)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect();
+    PHRASES.iter().fold(line, |line: String, (_, phrase)| {
+        line.replace(phrase, &phrase.replace(' ', "-"))
+    })
+}
+
+/// An error followed by its causes, which is where HTTP and TLS libraries keep the useful part.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_text_cannot_add_a_second_cause_or_line() {
+        let error = Error::new(ErrorKind::NotAuthorised, "it said\nno signature").about("a/b");
+        assert_eq!(
+            error.to_string(),
+            "a/b: not authorised: it said no-signature"
+        );
+    }
+}

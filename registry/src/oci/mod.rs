@@ -1,0 +1,280 @@
+//! The OCI distribution protocol.
+//!
+//! Spoken directly because image names come from whoever can create a Pod: every body, wait and
+//! cache here has a bound, and credentials can change while we run.
+
+mod auth;
+mod credentials;
+pub(crate) mod manifest;
+mod push;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue, LINK};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use url::Url;
+
+use self::auth::Challenge;
+pub(crate) use self::auth::Grants;
+use self::manifest::{ACCEPTED, Descriptor, Manifest};
+use crate::digest;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::MIB;
+use crate::net::{self, Route, SILENCE_TIMEOUT, Transport, retry};
+use crate::progress::Transfer;
+use crate::reference::Reference;
+
+const MAX_MANIFEST_BYTES: u64 = 4 * MIB;
+const MAX_REFERRER_PAGES: usize = 10;
+
+/// One repository of one registry.
+pub(crate) struct Repository<'a> {
+    pub(crate) reference: &'a Reference,
+    pub(crate) transport: Arc<Transport>,
+    pub(crate) grants: &'a Grants,
+    pub(crate) docker_config_dir: Option<&'a Path>,
+    /// `pull` or `pull,push`.
+    pub(crate) actions: &'static str,
+}
+
+/// A request, kept as data so that it can be sent again after a challenge.
+struct Call<'a> {
+    method: Method,
+    /// Relative to `/v2/<repository>/`, or absolute where the registry gave the address.
+    target: &'a str,
+    patience: Duration,
+    finish: &'a (dyn Fn(RequestBuilder) -> RequestBuilder + Sync),
+}
+
+impl<'a> Call<'a> {
+    fn new(method: Method, target: &'a str) -> Self {
+        Self {
+            method,
+            target,
+            patience: SILENCE_TIMEOUT,
+            finish: &|request| request,
+        }
+    }
+
+    fn for_manifest(method: Method, target: &'a str) -> Self {
+        Self {
+            finish: &|request| request.header(ACCEPT, ACCEPTED),
+            ..Self::new(method, target)
+        }
+    }
+}
+
+impl Repository<'_> {
+    /// `version` is a tag, or a digest that the answer is checked against.
+    pub(crate) async fn manifest(&self, version: &str) -> Result<Manifest> {
+        let by_digest = version.contains(':');
+        if by_digest {
+            digest::validate(version)?;
+        }
+        let target = format!("manifests/{version}");
+        let bytes = self
+            .download(
+                &Call::for_manifest(Method::GET, &target),
+                MAX_MANIFEST_BYTES,
+                None,
+            )
+            .await?;
+        let mut manifest = Manifest::parse(bytes)?;
+        if by_digest {
+            digest::check(version, &manifest.bytes)?;
+            version.clone_into(&mut manifest.digest);
+        }
+        Ok(manifest)
+    }
+
+    /// The manifest that a descriptor points to.
+    pub(crate) async fn child(&self, entry: &Descriptor) -> Result<Manifest> {
+        digest::validate(&entry.digest)?;
+        self.manifest(&entry.digest).await
+    }
+
+    /// Asks with HEAD, which does not count against Docker Hub's pull limit.
+    pub(crate) async fn manifest_digest(&self) -> Result<String> {
+        let version = self.reference.version();
+        let target = format!("manifests/{version}");
+        let call = Call::for_manifest(Method::HEAD, &target);
+        let announced = match retry(|| self.call(&call)).await {
+            Ok(response) => self.reference.digest.clone().or_else(|| {
+                let header = response
+                    .headers()
+                    .get("docker-content-digest")?
+                    .to_str()
+                    .ok()?;
+                digest::validate(header).is_ok().then(|| header.to_owned())
+            }),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Unreachable | ErrorKind::NotAuthorised
+                ) =>
+            {
+                return Err(error);
+            }
+            Err(_) => None,
+        };
+        match announced {
+            Some(digest) => Ok(digest),
+            None => Ok(self.manifest(version).await?.digest),
+        }
+    }
+
+    pub(crate) async fn blob(
+        &self,
+        digest: &str,
+        limit: u64,
+        transfer: Option<&dyn Transfer>,
+    ) -> Result<Bytes> {
+        digest::validate(digest)?;
+        let target = format!("blobs/{digest}");
+        let bytes = self
+            .download(&Call::new(Method::GET, &target), limit, transfer)
+            .await?;
+        digest::check(digest, &bytes)?;
+        Ok(bytes)
+    }
+
+    /// What the referrers API lists for a digest: nothing, on a registry without that API.
+    pub(crate) async fn referrers(&self, digest: &str) -> Result<Vec<Descriptor>> {
+        let mut entries = Vec::new();
+        let mut target = format!("referrers/{digest}");
+        for _ in 0..MAX_REFERRER_PAGES {
+            let page = retry(|| async {
+                let response = self.call(&Call::new(Method::GET, &target)).await?;
+                let next = next_page(&response);
+                let index = Manifest::parse(net::body(response, MAX_MANIFEST_BYTES, None).await?)?;
+                Ok((index, next))
+            });
+            let (index, next) = match page.await {
+                Ok(page) => page,
+                Err(error) if error.is_transient() => return Err(error),
+                // Registries refuse an unknown route in many ways, 401 and 403 among them.
+                Err(_) => break,
+            };
+            entries.extend(index.entries);
+            let Some(next) = next else { break };
+            target = next.into();
+        }
+        Ok(entries)
+    }
+
+    async fn download(
+        &self,
+        call: &Call<'_>,
+        limit: u64,
+        transfer: Option<&dyn Transfer>,
+    ) -> Result<Bytes> {
+        retry(|| async { net::body(self.call(call).await?, limit, transfer).await }).await
+    }
+
+    /// Sends a request, answering a challenge if one comes. Anything but success is an error.
+    async fn call(&self, call: &Call<'_>) -> Result<Response> {
+        let host = &self.reference.host;
+        let scope = format!("repository:{}:{}", self.reference.repository, self.actions);
+        let key = format!("{host} {scope}");
+        let mut grant = self.grants.get(&key);
+        let mut response = self.send(call, grant.as_ref()).await?;
+        if response.status() == StatusCode::FORBIDDEN && grant.take().is_some() {
+            // The credentials may have been replaced, and only an anonymous call draws a challenge.
+            self.grants.set(&key, None);
+            response = self.send(call, None).await?;
+        }
+        // A challenge from where we were redirected to must not obtain this host's credentials.
+        let challenged =
+            response.status() == StatusCode::UNAUTHORIZED && self.is_own(response.url());
+        let Some(challenge) = Challenge::of(response.headers()).filter(|_| challenged) else {
+            return net::successful(response).await;
+        };
+        let credential = credentials::find(self.docker_config_dir, host).await;
+        let answered = async {
+            let grant = challenge
+                .answer(&self.transport, self.route(), &scope, credential.as_ref())
+                .await?;
+            if grant.is_some() {
+                response = self.send(call, grant.as_ref()).await?;
+            }
+            let refused = matches!(
+                response.status(),
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+            );
+            if !refused {
+                self.grants.set(&key, grant);
+            }
+            net::successful(response).await
+        };
+        answered
+            .await
+            .map_err(|error| match (error.kind(), &credential) {
+                (kind @ ErrorKind::NotAuthorised, None) => Error::new(
+                    kind,
+                    format_args!(
+                        "{}; Docker's config.json has no credentials for {host}",
+                        error.detail()
+                    ),
+                ),
+                _ => error,
+            })
+    }
+
+    async fn send(&self, call: &Call<'_>, grant: Option<&HeaderValue>) -> Result<Response> {
+        let route = self.route();
+        let client = self.transport.client(route).await?;
+        let mut outcome = Err(Error::invalid("no scheme to try"));
+        for scheme in route.schemes() {
+            let url = self
+                .base(scheme)?
+                .join(call.target)
+                .map_err(Error::corrupt)?;
+            let grant = grant.filter(|_| self.is_own(&url));
+            let mut request = (call.finish)(client.request(call.method.clone(), url));
+            if let Some(grant) = grant {
+                request = request.header(AUTHORIZATION, grant);
+            }
+            outcome = net::send(request, call.patience).await;
+            if let Ok(response) = &outcome {
+                // A port that has since moved to TLS answers plain HTTP with 400.
+                route.remember(if response.status() == StatusCode::BAD_REQUEST {
+                    "https"
+                } else {
+                    scheme
+                });
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn route(&self) -> &Route {
+        self.transport.route(&self.reference.host)
+    }
+
+    fn base(&self, scheme: &str) -> Result<Url> {
+        let (host, repository) = (self.reference.api_host(), &self.reference.repository);
+        Url::parse(&format!("{scheme}://{host}/v2/{repository}/")).map_err(Error::invalid)
+    }
+
+    fn is_own(&self, url: &Url) -> bool {
+        self.base(url.scheme())
+            .is_ok_and(|base| base.origin() == url.origin())
+    }
+}
+
+fn next_page(response: &Response) -> Option<Url> {
+    let links = response.headers().get(LINK)?.to_str().ok()?;
+    let (target, _) = links
+        .split('<')
+        .filter_map(|link| link.split_once('>'))
+        .find(|(_, about)| about.contains("next"))?;
+    response
+        .url()
+        .join(target)
+        .ok()
+        .filter(|next| next.origin() == response.url().origin())
+}

@@ -1,0 +1,260 @@
+//! Sigstore's trust root: supplied in a file, or fetched through TUF on first need.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use sigstore_verify::crypto::{CertificateInfo, parse_certificate_info};
+use sigstore_verify::trust_root::{TrustedRoot, TufConfig};
+use sigstore_verify::types::DerPublicKey;
+use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier};
+use tokio::sync::Mutex;
+
+use super::signature::Signature;
+use crate::error::{Error, ErrorKind, Result, with_causes};
+use crate::files;
+use crate::net::Transport;
+
+const REFRESH_AFTER: Duration = Duration::from_secs(24 * 3600);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+const TUF_TIMEOUT: Duration = Duration::from_secs(60);
+const SECTIONS: [&str; 4] = [
+    "tlogs",
+    "ctlogs",
+    "certificateAuthorities",
+    "timestampAuthorities",
+];
+
+pub(crate) struct Trust {
+    file: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    public: Arc<Mutex<Option<Attempt>>>,
+}
+
+struct Attempt {
+    root: Result<Arc<TrustRoot>>,
+    again_at: Instant,
+}
+
+pub(crate) struct TrustRoot {
+    verifier: Verifier,
+    /// A private Sigstore may run without either kind of log, and then no entry can be demanded.
+    has_signature_log: bool,
+    has_certificate_log: bool,
+}
+
+impl Trust {
+    pub(crate) fn new(file: Option<PathBuf>, cache_dir: Option<PathBuf>) -> Result<Self> {
+        // A mistake in the file is reported at start-up rather than at the first keyless signature.
+        file.as_deref().map(TrustRoot::read).transpose()?;
+        Ok(Self {
+            file,
+            cache_dir,
+            public: Arc::default(),
+        })
+    }
+
+    pub(crate) async fn root(&self, transport: &Arc<Transport>) -> Result<Arc<TrustRoot>> {
+        if let Some(file) = &self.file {
+            return TrustRoot::read(file).map(Arc::new);
+        }
+        let mut last = self.public.clone().lock_owned().await;
+        if let Some(attempt) = last
+            .as_ref()
+            .filter(|attempt| Instant::now() < attempt.again_at)
+        {
+            return attempt.root.clone();
+        }
+        let known = last.as_ref().and_then(|attempt| attempt.root.clone().ok());
+        let (transport, cache_dir) = (transport.clone(), self.cache_dir.clone());
+        // A task of its own, so that the download outlives a policy that runs out of time.
+        let refresh = tokio::spawn(async move {
+            let fetched = fetch_public_root(&transport, cache_dir).await.map(Arc::new);
+            let again_at = Instant::now()
+                + if fetched.is_ok() {
+                    REFRESH_AFTER
+                } else {
+                    RETRY_AFTER
+                };
+            let root = fetched.or_else(|error| {
+                tracing::warn!(%error, "cannot refresh the Sigstore trust root");
+                known.ok_or(error)
+            });
+            *last = Some(Attempt {
+                root: root.clone(),
+                again_at,
+            });
+            root
+        });
+        refresh
+            .await
+            .map_err(|cause| Error::new(ErrorKind::NoTrustRoot, cause))?
+    }
+}
+
+async fn fetch_public_root(transport: &Transport, cache_dir: Option<PathBuf>) -> Result<TrustRoot> {
+    let client = transport
+        .client(transport.route("tuf-repo-cdn.sigstore.dev"))
+        .await?;
+    let config = TufConfig::production().with_http_client(client.clone());
+    // A read-only file system costs the cache, not the verification.
+    let config = match cache_dir.filter(|dir| std::fs::create_dir_all(dir).is_ok()) {
+        Some(dir) => config.with_cache_dir(dir),
+        None => config.without_cache(),
+    };
+    let online =
+        match tokio::time::timeout(TUF_TIMEOUT, TrustedRoot::from_tuf(config.clone())).await {
+            Ok(outcome) => outcome.map_err(|cause| with_causes(&cause)),
+            Err(elapsed) => Err(elapsed.to_string()),
+        };
+    let root = match online {
+        Ok(root) => root,
+        Err(cause) => TrustedRoot::from_tuf(config.offline()).await.map_err(|_| {
+            Error::new(
+                ErrorKind::NoTrustRoot,
+                format_args!("cannot fetch the Sigstore trust root (--sigstore-trust-config supplies one offline): {cause}"),
+            )
+        })?,
+    };
+    TrustRoot::from_json(&json!(root))
+}
+
+impl TrustRoot {
+    fn read(path: &Path) -> Result<Self> {
+        let file: Value = files::read_config(path)?;
+        let root = file
+            .get("trustedRoot")
+            .or(file.get("trusted_root"))
+            .unwrap_or(&file);
+        Self::from_json(root).map_err(|error| error.about(path.display()))
+    }
+
+    /// Leaves out each entry that we cannot use, so that a new key type breaks nothing else.
+    fn from_json(root: &Value) -> Result<Self> {
+        let entries = |section: &str| {
+            root[section]
+                .as_array()
+                .map(Vec::as_slice)
+                .unwrap_or_default()
+        };
+        let mut usable =
+            json!({"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"});
+        let mut verifier = None;
+        for section in SECTIONS {
+            let mut kept = Vec::new();
+            for (index, entry) in entries(section).iter().enumerate() {
+                kept.push(with_defaults(entry));
+                usable[section] = json!(kept);
+                match verifier_for(&usable) {
+                    Ok(wider) => verifier = Some(wider),
+                    Err(cause) => {
+                        tracing::warn!(
+                            section,
+                            index,
+                            cause,
+                            "ignoring an entry of the Sigstore trust root"
+                        );
+                        kept.pop();
+                    }
+                }
+            }
+            usable[section] = json!(kept);
+        }
+        Ok(Self {
+            verifier: verifier.ok_or_else(|| {
+                Error::invalid("trustedRoot names no usable certificate authority or log")
+            })?,
+            has_signature_log: !entries("tlogs").is_empty(),
+            has_certificate_log: !entries("ctlogs").is_empty(),
+        })
+    }
+
+    /// The certificate of a keyless signature, once its chain, time and log entries check out.
+    pub(super) fn certified(
+        &self,
+        signature: &Signature,
+    ) -> std::result::Result<CertificateInfo, String> {
+        let mut policy = VerificationPolicy::any_identity();
+        if !self.has_signature_log {
+            // The signing time must then come from a timestamp authority.
+            policy = policy.skip_tlog_unsafe();
+        }
+        if !self.has_certificate_log {
+            policy = policy.skip_sct();
+        }
+        let bundle = signature.bundle.as_ref()?;
+        let outcome = self.verifier.verify(signature.artifact(), bundle, &policy);
+        let outcome = outcome.map_err(|cause| with_causes(&cause))?;
+        outcome
+            .certificate()
+            .cloned()
+            .ok_or_else(|| "it has no certificate".into())
+    }
+
+    /// The Unix time at which the log recorded a signature by `key`, if the log says.
+    pub(super) fn logged_at(
+        &self,
+        signature: &Signature,
+        key: &DerPublicKey,
+    ) -> std::result::Result<Option<i64>, String> {
+        let bundle = signature.bundle.as_ref()?;
+        let outcome = match bundle.signing_certificate() {
+            Some(certificate)
+                if parse_certificate_info(certificate)
+                    .is_ok_and(|info| info.public_key == *key) =>
+            {
+                let policy = VerificationPolicy::any_identity().skip_certificate_chain();
+                self.verifier.verify(signature.artifact(), bundle, &policy)
+            }
+            Some(_) => return Err("its log entry is for another key".into()),
+            None => self.verifier.verify(
+                signature.artifact(),
+                bundle,
+                &PublicKeyVerificationPolicy::new(key.clone()),
+            ),
+        };
+        let outcome = outcome.map_err(|cause| with_causes(&cause))?;
+        Ok(outcome
+            .verified_timestamps()
+            .iter()
+            .map(|time| time.as_second())
+            .min())
+    }
+}
+
+/// Protobuf's JSON form leaves empty strings out.
+fn with_defaults(entry: &Value) -> Value {
+    let mut entry = entry.clone();
+    if let Some(fields) = entry.as_object_mut() {
+        for name in ["uri", "baseUrl"] {
+            fields.entry(name).or_insert_with(|| json!(""));
+        }
+    }
+    entry
+}
+
+fn verifier_for(root: &Value) -> std::result::Result<Verifier, String> {
+    let root = TrustedRoot::from_json(&root.to_string()).map_err(|cause| with_causes(&cause))?;
+    Verifier::new(&root).map_err(|cause| with_causes(&cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
+
+    use super::*;
+
+    #[test]
+    fn the_public_root_survives_the_trip_from_the_tuf_client() {
+        let root = json!(TrustedRoot::from_json(SIGSTORE_PRODUCTION_TRUSTED_ROOT).unwrap());
+        verifier_for(&root).map(drop).unwrap();
+        let root = TrustRoot::from_json(&root).unwrap();
+        assert!(root.has_signature_log && root.has_certificate_log);
+    }
+
+    #[test]
+    fn a_root_with_nothing_usable_is_refused() {
+        assert!(TrustRoot::from_json(&json!({"tlogs": [{"publicKey": 1}]})).is_err());
+    }
+}

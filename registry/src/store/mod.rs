@@ -1,0 +1,245 @@
+//! The local store: `<root>/<scheme>/<host>/<path>`, with no index.
+
+mod archive;
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::{self, MAX_CONFIG_BYTES, MAX_MODULE_BYTES, PARTIAL_PREFIX};
+use crate::reference::{Location, host_of};
+use crate::{digest, sha256_digest};
+
+const SCHEMES: [&str; 3] = ["http", "https", "registry"];
+/// Content named by its digest, which stays valid when a tag moves.
+const PINNED_MODULES: &str = "digests";
+const PROOFS: &str = "proofs";
+const MAX_FILES_BY_DIGEST: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct StoredModule {
+    pub uri: String,
+    pub path: PathBuf,
+}
+
+impl Store {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where the module of a URI is stored, if it is.
+    pub fn find(&self, uri: &str) -> Result<Option<PathBuf>> {
+        Ok(self.path_of(&uri.parse()?).filter(|path| path.is_file()))
+    }
+
+    /// Every module, ordered by URI.
+    pub fn list(&self) -> Result<Vec<StoredModule>> {
+        let mut modules = Vec::new();
+        let mut folders: Vec<_> = SCHEMES
+            .iter()
+            .map(|scheme| (self.root.join(scheme), format!("{scheme}:/")))
+            .collect();
+        while let Some((folder, uri)) = folders.pop() {
+            let failed = |cause| Error::io("list", &folder, &cause);
+            let entries = match std::fs::read_dir(&folder).map_err(failed) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                entries => entries?,
+            };
+            for entry in entries {
+                let entry = entry.map_err(failed)?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let (path, uri) = (entry.path(), format!("{uri}/{name}"));
+                if entry.file_type().map_err(failed)?.is_dir() {
+                    folders.push((path, uri));
+                } else if path.is_file() && !name.starts_with(PARTIAL_PREFIX) {
+                    modules.push(StoredModule { uri, path });
+                }
+            }
+        }
+        modules.sort_by(|a, b| a.uri.cmp(&b.uri));
+        Ok(modules)
+    }
+
+    /// The modules whose SHA-256 starts with the given hex digits.
+    pub fn find_by_sha256(&self, prefix: &str) -> Result<Vec<StoredModule>> {
+        let prefix = format!("sha256:{}", prefix.to_ascii_lowercase());
+        let mut matches = Vec::new();
+        for module in self.list()? {
+            if sha256_digest(&files::read_module(&module.path)?).starts_with(&prefix) {
+                matches.push(module);
+            }
+        }
+        Ok(matches)
+    }
+
+    /// Deletes a module and the folders that this leaves empty. Returns whether it was there.
+    pub fn remove(&self, uri: &str) -> Result<bool> {
+        let Some(path) = self.find(uri)? else {
+            return Ok(false);
+        };
+        std::fs::remove_file(&path).map_err(|cause| Error::io("delete", &path, &cause))?;
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| *folder != self.root)
+        {
+            if std::fs::remove_dir(folder).is_err() {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn path_of(&self, location: &Location) -> Option<PathBuf> {
+        relative_path(location).map(|path| self.root.join(path))
+    }
+
+    pub(crate) fn pinned_path(&self, digest: &str) -> Result<PathBuf> {
+        digest::validate(digest)?;
+        Ok(self.root.join(PINNED_MODULES).join(digest))
+    }
+
+    /// A damaged file counts as absent, so that it is fetched again.
+    pub(crate) fn read_module(path: &Path) -> Option<Vec<u8>> {
+        files::read(path, MAX_MODULE_BYTES)
+            .ok()
+            .filter(|bytes| is_module(bytes))
+    }
+
+    pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+        create_parent(path)?;
+        files::write_atomically(path, bytes)
+    }
+
+    /// For files named by digest, which nothing ever replaces: the oldest make room.
+    pub(crate) fn write_bounded(path: &Path, bytes: &[u8]) -> Result<()> {
+        Self::write(path, bytes)?;
+        let siblings = path
+            .parent()
+            .and_then(|folder| std::fs::read_dir(folder).ok());
+        let dated = |entry: std::fs::DirEntry| {
+            Some((entry.metadata().ok()?.modified().ok()?, entry.path()))
+        };
+        let mut files: Vec<_> = siblings
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(dated)
+            .collect();
+        files.sort();
+        for (_, old) in files.iter().rev().skip(MAX_FILES_BY_DIGEST) {
+            // Another process may have been quicker.
+            std::fs::remove_file(old).ok();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read_proof(&self, digest: &str) -> Option<Vec<u8>> {
+        files::read(&self.proof_path(digest).ok()?, MAX_CONFIG_BYTES).ok()
+    }
+
+    pub(crate) fn write_proof(&self, digest: &str, proof: &[u8]) -> Result<()> {
+        Self::write_bounded(&self.proof_path(digest)?, proof)
+    }
+
+    fn proof_path(&self, digest: &str) -> Result<PathBuf> {
+        digest::validate(digest)?;
+        Ok(self.root.join(PROOFS).join(digest))
+    }
+}
+
+pub(crate) fn is_module(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\0asm")
+}
+
+fn create_parent(path: &Path) -> Result<()> {
+    let Some(folder) = path.parent() else {
+        return Ok(());
+    };
+    std::fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))
+}
+
+/// Stays under the root: references are validated, and parsing a URL resolves its dot segments.
+fn relative_path(location: &Location) -> Option<PathBuf> {
+    match location {
+        Location::File(_) => None,
+        Location::Registry(reference) => Some(format!("registry/{reference}").into()),
+        Location::Web(url) => {
+            let host = Some(host_of(url)).filter(|host| !host.starts_with('.'))?;
+            let name = if url.path().ends_with('/') {
+                "@index"
+            } else {
+                ""
+            };
+            // The query may select the module, and may be a secret.
+            let query = url
+                .query()
+                .map(|query| format!("@{:.23}", sha256_digest(query.as_bytes())));
+            Some(
+                format!(
+                    "{}/{host}{}{name}{}",
+                    url.scheme(),
+                    url.path(),
+                    query.unwrap_or_default()
+                )
+                .into(),
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(uri: &str) -> Option<String> {
+        relative_path(&uri.parse().unwrap()).map(|path| path.display().to_string())
+    }
+
+    #[test]
+    fn paths_follow_the_uri_and_stay_under_the_root() {
+        assert_eq!(
+            path("a.test:5000/p/demo:v1").unwrap(),
+            "registry/a.test:5000/p/demo:v1"
+        );
+        assert_eq!(
+            path("registry://a.test/demo").unwrap(),
+            "registry/a.test/demo:latest"
+        );
+        assert_eq!(
+            path("https://a.test/../%2e%2e/p.wasm").unwrap(),
+            "https/a.test/p.wasm"
+        );
+        assert_eq!(path("https://../p.wasm"), None);
+        assert_ne!(
+            path("https://a.test/get?id=1"),
+            path("https://a.test/get?id=2")
+        );
+    }
+
+    #[test]
+    fn a_listed_uri_finds_and_removes_its_module() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::new(root.path());
+        for uri in ["a.test/p/demo:v1", "https://a.test:8443/a b/?id=1"] {
+            Store::write(&store.path_of(&uri.parse().unwrap()).unwrap(), b"\0asm").unwrap();
+        }
+        let listed = store.list().unwrap();
+        assert_eq!(listed.len(), 2);
+        assert!(
+            listed
+                .iter()
+                .all(|module| store.remove(&module.uri).unwrap())
+        );
+        assert_eq!(std::fs::read_dir(root.path()).unwrap().count(), 0);
+    }
+}
