@@ -1,0 +1,82 @@
+{{- $name := printf "%s-controller" (include "wasmgate.fullname" .) }}
+{{- $self := dict "root" $ "component" "controller" "name" $name }}
+{{- $clusterWide := merge (dict "cluster" true) $self }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "wasmgate.metadata" $self | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "wasmgate.metadata" $clusterWide | nindent 2 }}
+rules:
+  # The chart's defaults are of these two kinds.
+  - apiGroups: [policies.kubewarden.io]
+    resources: [policyservers, clusteradmissionpolicies]
+    verbs: [get, list, watch, create, patch, delete]
+  # Patched only to remove Kubewarden's finalizers.
+  - apiGroups: [policies.kubewarden.io]
+    resources: [admissionpolicies, admissionpolicygroups, clusteradmissionpolicygroups]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [policies.kubewarden.io]
+    resources:
+      - policyservers/status
+      - clusteradmissionpolicies/status
+      - clusteradmissionpolicygroups/status
+      - admissionpolicies/status
+      - admissionpolicygroups/status
+    verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "wasmgate.metadata" $self | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
+  # A changed annotation makes the kubelet refresh a pod's volumes at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [wasmgate-controller]
+    verbs: [get, update, patch, delete]
+{{- range $kind, $metadata := dict "ClusterRole" $clusterWide "Role" $self }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include "wasmgate.metadata" $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,33 @@
+{{- /* Also without the default PolicyServer, so that one of the user's can name this account. */}}
+{{- $account := .Values.policyServer.serviceAccountName }}
+{{- $role := dict "root" $ "component" "policy-server" "cluster" true "name" (printf "%s-context-watcher" (include "wasmgate.fullname" .)) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "wasmgate.metadata" (dict "root" $ "component" "policy-server" "name" $account) | nindent 2 }}
+{{- with .Values.policyServer.permissions }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "wasmgate.metadata" $role | nindent 2 }}
+rules:
+  {{- range . }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: {{ toJson .resources }}
+    verbs: {{ .verbs | default (list "get" "list" "watch") | toJson }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "wasmgate.metadata" $role | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $role.name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $account | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "wasmgate.metadata" (dict "root" $ "component" "network" "name" (include "wasmgate.fullname" .)) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/part-of: kubewarden
+  # Egress stays open: modules come from any registry that a policy names.
+  policyTypes: [Ingress]
+  ingress:
+    # The controller, the scanner and sibling replicas all call the servers.
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/part-of: kubewarden
+    - ports:
+        - port: https
+      {{- with .Values.networkPolicy.webhookFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    - ports:
+        - port: metrics
+        - port: probe
+        {{- if eq (include "wasmgate.telemetryMode" .) "sidecar" }}
+        - port: {{ .Values.telemetry.sidecar.metrics.port }}
+        {{- end }}
+      {{- with .Values.networkPolicy.metricsFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}

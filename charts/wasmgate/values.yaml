@@ -1,0 +1,226 @@
+# One image serves as the controller, the policy servers and the audit scanner.
+# Build and push it with `./dev image REGISTRY/NAME:TAG`, or with the Dockerfile.
+image:
+  repository: localhost:5000/wasmgate
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# Names, or {name: ...} entries. They reach the policy servers too.
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+additionalLabels: {}
+additionalAnnotations: {}
+
+global:
+  # For every pod of the chart, and for the default PolicyServer.
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+  cattle:
+    # Put before an image.repository that names no registry.
+    systemDefaultRegistry: ""
+  # Left out of audits and of the recommended policies. Your own policies still apply to them.
+  skipNamespaces:
+    - calico-apiserver
+    - calico-system
+    - cert-manager
+    - ingress-nginx
+    - istio-system
+    - kube-node-lease
+    - kube-public
+    - kube-system
+    - longhorn-system
+    - tigera-operator
+
+# No policy applies to these namespaces, or to the release's own.
+exemptNamespaces:
+  - kube-system
+  - kube-node-lease
+# When true, even a policy with allowInsideAdmissionControllerNamespace admits everything there.
+alwaysAcceptAdmissionReviewsOnDeploymentsNamespace: false
+
+# The controller. One replica leads; the others stand by.
+replicas: 1
+logLevel: info
+podAnnotations: {}
+nodeSelector: {}
+affinity: {}
+tolerations: []
+additionalEnvironmentVariables: []
+# For clusters whose API server cannot reach pod addresses. It applies to policy servers too.
+hostNetwork: false
+ports:
+  webhook: 9443
+  healthProbe: 8081
+  metrics: 8088
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+resources:
+  controller:
+    requests: { cpu: 50m, memory: 64Mi }
+    limits: { memory: 512Mi }
+  auditScanner:
+    requests: { cpu: 100m, memory: 128Mi }
+    limits: { memory: 1Gi }
+  preDeleteJob:
+    requests: { cpu: 10m, memory: 32Mi }
+    limits: { memory: 256Mi }
+
+# Durations are written as 90s, 5m or 8760h. A lifetime must be at least six settling periods.
+certificates:
+  caLifetime: 87600h
+  leafLifetime: 8760h
+  # How long API servers get to notice a changed caBundle.
+  settle: 30s
+  # A Secret in the release's namespace with your own CA in tls.crt and tls.key. It is only read.
+  ownCASecret: ""
+
+# Demands a client certificate from the API server.
+mTLS:
+  enable: false
+  # A ConfigMap in the release's namespace whose client-ca.crt issued that certificate.
+  configMapName: ""
+
+# The PolicyServer named `default`. The controller creates it, and undoes changes made by hand.
+policyServer:
+  enabled: true
+  replicaCount: 1
+  # At most one of these two. Either creates a PodDisruptionBudget.
+  minAvailable: null
+  maxUnavailable: null
+  serviceAccountName: policy-server
+  # What context-aware policies may ever read. Without verbs: get, list and watch.
+  permissions:
+    - apiGroup: ""
+      resources: [namespaces, pods, services]
+    - apiGroup: networking.k8s.io
+      resources: [ingresses]
+    - apiGroup: authorization.k8s.io
+      resources: [subjectaccessreviews]
+      verbs: [create]
+  # The host calls open to namespaced policies. An empty list allows none.
+  namespacedPoliciesCapabilities: ["*"]
+  env: []
+  annotations: {}
+  labels: {}
+  securityContexts: {}
+  affinity: {}
+  requests: { cpu: 100m, memory: 128Mi }
+  limits: {}
+  # For pulling policy modules: a kubernetes.io/dockerconfigjson Secret.
+  imagePullSecret: ""
+  insecureSources: []
+  # Entries of {uri: HOST, certs: [PEM]}.
+  sourceAuthorities: null
+  # Names of ConfigMaps.
+  verificationConfig: ""
+  sigstoreTrustConfig: ""
+  webhookPort: null
+  readinessProbePort: null
+  metricsPort: null
+
+# Built-in policies on the default PolicyServer. Each also takes `mode`.
+recommendedPolicies:
+  enabled: false
+  # monitor, warn or protect.
+  defaultPolicyMode: monitor
+  skipAdditionalNamespaces: []
+  podSecurity:
+    enabled: true
+    settings: { level: baseline }
+  allowedImages:
+    enabled: true
+    settings:
+      tags: { deny: [latest] }
+  containerResources:
+    enabled: true
+    settings:
+      cpu: { requireRequest: true }
+      memory: { requireRequest: true, requireLimit: true }
+  probes:
+    enabled: true
+    settings: { require: [readiness] }
+  services:
+    enabled: true
+    settings: {}
+  riskyRbac:
+    enabled: true
+    settings: {}
+  ingress:
+    enabled: true
+    settings: { requireTls: true, allowWildcards: false, uniqueHosts: false }
+
+installOpenReportsCRDs: true
+installPolicyReportCRDs: false
+
+auditScanner:
+  enable: true
+  # openreports or policyreport.
+  reportCRDsKind: openreports
+  serviceAccountName: audit-scanner
+  # Pods that split the namespaces between them.
+  shards: 1
+  cronJob:
+    schedule: "*/60 * * * *"
+    failedJobsHistoryLimit: 5
+    successfulJobsHistoryLimit: 3
+    activeDeadlineSeconds: 10800
+  containerRestartPolicy: Never
+  skipAdditionalNamespaces: []
+  # Resources that the scan leaves out, such as secrets.
+  skipResources: []
+  # More that the scanner may list: entries of {apiGroups, resources}.
+  extraRules: []
+  # Keeps a report only for objects that fail a policy.
+  failuresOnly: false
+  logLevel: info
+  outputScan: false
+  disableStore: false
+  parallelNamespaces: 1
+  parallelResources: 100
+  parallelPolicies: 5
+  pageSize: 500
+
+# Export over OTLP. Prometheus can scrape /metrics without any of this.
+telemetry:
+  # sidecar needs the OpenTelemetry Operator; custom sends to a collector of yours.
+  mode: sidecar
+  metrics: false
+  tracing: false
+  sidecar:
+    metrics:
+      port: 8080
+    tracing:
+      # {endpoint: HOST:PORT, tls: {insecure: true}}
+      jaeger: {}
+  custom:
+    endpoint: ""
+    insecure: false
+    # A Secret with ca.crt.
+    otelCollectorCertificateSecret: ""
+    # A Secret with tls.crt and tls.key.
+    otelCollectorClientCertificateSecret: ""
+
+# Has the Prometheus Operator scrape the controller and every policy server.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Limits who may connect to our pods. Each list holds NetworkPolicy peers; empty allows anyone.
+networkPolicy:
+  enabled: false
+  # The API servers, usually as an ipBlock.
+  webhookFrom: []
+  metricsFrom: []
