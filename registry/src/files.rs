@@ -38,7 +38,12 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn too_large(limit: u64) -> Error {
-    Error::invalid(format_args!("larger than the limit of {} MiB", limit / MIB))
+    let (amount, unit) = if limit < MIB {
+        (limit, "bytes")
+    } else {
+        (limit / MIB, "MiB")
+    };
+    Error::invalid(format_args!("larger than the limit of {amount} {unit}"))
 }
 
 /// Reads a YAML or JSON file. An empty one reads as an empty map.
@@ -55,15 +60,16 @@ pub(crate) fn parse_config<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(Error::invalid)
 }
 
-/// Replaces a file in one step, so that a reader never sees part of it.
+/// Writes a file that the user named: in one step, unless it is a link, a pipe or a device.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut file = partial_file_beside(path)?;
-    file.write_all(bytes)
-        .map_err(|cause| Error::io("write", path, &cause))?;
-    persist(file, path)
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return std::fs::write(path, bytes).map_err(|cause| Error::io("write", path, &cause));
+    }
+    replace(path, bytes)
 }
 
-pub(crate) fn partial_file_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
+/// Replaces a file in one step, so that a reader never sees part of it.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path
         .parent()
         .filter(|parent| !parent.as_os_str().is_empty());
@@ -71,18 +77,17 @@ pub(crate) fn partial_file_beside(path: &Path) -> Result<tempfile::NamedTempFile
     // The default is private to the user; this leaves the choice to the umask.
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    builder
-        .prefix(PARTIAL_PREFIX)
-        .tempfile_in(folder.unwrap_or(Path::new(".")))
-        .map_err(|cause| Error::io("write", path, &cause))
-}
-
-pub(crate) fn persist(file: tempfile::NamedTempFile, path: &Path) -> Result<()> {
-    let failed = |cause| Error::io("write", path, &cause);
-    file.as_file().sync_data().map_err(failed)?;
-    file.persist(path)
-        .map(drop)
-        .map_err(|error| failed(error.error))
+    let mut write = || {
+        let mut file = builder
+            .prefix(PARTIAL_PREFIX)
+            .tempfile_in(folder.unwrap_or(Path::new(".")))?;
+        file.write_all(bytes)?;
+        file.as_file().sync_data()?;
+        file.persist(path)
+            .map(drop)
+            .map_err(|failure| failure.error)
+    };
+    write().map_err(|cause| Error::io("write", path, &cause))
 }
 
 /// Runs file or CPU work off the async threads.

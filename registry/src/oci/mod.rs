@@ -70,17 +70,17 @@ impl<'a> Call<'a> {
 impl Repository<'_> {
     /// `version` is a tag, or a digest that the answer is checked against.
     pub(crate) async fn manifest(&self, version: &str) -> Result<Manifest> {
+        self.manifest_within(version, MAX_MANIFEST_BYTES).await
+    }
+
+    async fn manifest_within(&self, version: &str, limit: u64) -> Result<Manifest> {
         let by_digest = version.contains(':');
         if by_digest {
             digest::validate(version)?;
         }
         let target = format!("manifests/{version}");
         let bytes = self
-            .download(
-                &Call::for_manifest(Method::GET, &target),
-                MAX_MANIFEST_BYTES,
-                None,
-            )
+            .download(&Call::for_manifest(Method::GET, &target), limit, None)
             .await?;
         let mut manifest = Manifest::parse(bytes)?;
         if by_digest {
@@ -93,7 +93,8 @@ impl Repository<'_> {
     /// The manifest that a descriptor points to.
     pub(crate) async fn child(&self, entry: &Descriptor) -> Result<Manifest> {
         digest::validate(&entry.digest)?;
-        self.manifest(&entry.digest).await
+        let limit = entry.size.unwrap_or(u64::MAX).min(MAX_MANIFEST_BYTES);
+        self.manifest_within(&entry.digest, limit).await
     }
 
     /// Asks with HEAD, which does not count against Docker Hub's pull limit.

@@ -19,6 +19,7 @@ const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType";
 
 const MAX_SIGNATURES: usize = 256;
 const MAX_SIGNATURE_BYTES: u64 = MIB;
+const MAX_TOTAL_BYTES: u64 = 4 * MIB;
 const PARALLEL_FETCHES: usize = 8;
 
 /// What was found, and what stood in the way of finding more.
@@ -39,11 +40,12 @@ pub(crate) async fn discover(repository: &Repository<'_>, digest: &str) -> Signa
     let layers = newest(layers.collect(), &mut obstacles);
 
     // Signatures by different keys usually share one payload.
-    let digests: BTreeSet<String> = layers.iter().map(|layer| layer.digest.clone()).collect();
-    let blobs: BTreeMap<_, _> = futures::stream::iter(digests)
-        .map(|digest| async move {
-            let blob = repository.blob(&digest, MAX_SIGNATURE_BYTES, None).await;
-            (digest, blob)
+    let key = |layer: &Descriptor| (layer.digest.clone(), layer.size.unwrap_or(0));
+    let distinct: BTreeSet<_> = layers.iter().map(key).collect();
+    let blobs: BTreeMap<_, _> = futures::stream::iter(distinct)
+        .map(|(digest, size)| async move {
+            let blob = repository.blob(&digest, size, None).await;
+            ((digest, size), blob)
         })
         .buffer_unordered(PARALLEL_FETCHES)
         .collect()
@@ -51,7 +53,7 @@ pub(crate) async fn discover(repository: &Repository<'_>, digest: &str) -> Signa
 
     let mut raw = Vec::new();
     for layer in &layers {
-        match blobs.get(&layer.digest) {
+        match blobs.get(&key(layer)) {
             Some(Ok(blob)) if layer.media_type == LEGACY_LAYER => {
                 raw.push(RawSignature::legacy(layer, blob))
             }
@@ -119,15 +121,30 @@ fn present<T>(outcome: Result<T>, obstacles: &mut Vec<Error>) -> Option<T> {
     None
 }
 
-/// New signatures are appended, so the last ones are kept.
-fn newest(mut descriptors: Vec<Descriptor>, obstacles: &mut Vec<Error>) -> Vec<Descriptor> {
-    let excess = descriptors.len().saturating_sub(MAX_SIGNATURES);
-    if excess > 0 {
+/// As many as the limits allow, by their declared size, to which each download is then held.
+fn newest(descriptors: Vec<Descriptor>, obstacles: &mut Vec<Error>) -> Vec<Descriptor> {
+    let listed = descriptors.len();
+    let mut room = MAX_TOTAL_BYTES;
+    let fits = |descriptor: &Descriptor| {
+        let size = descriptor
+            .size
+            .filter(|size| *size <= room.min(MAX_SIGNATURE_BYTES));
+        size.inspect(|size| room -= size).is_some()
+    };
+    // New signatures are appended.
+    let kept: Vec<_> = descriptors
+        .into_iter()
+        .rev()
+        .filter(fits)
+        .take(MAX_SIGNATURES)
+        .collect();
+    if kept.len() < listed {
         obstacles.push(Error::invalid(format_args!(
-            "only the newest {MAX_SIGNATURES} signatures are read"
+            "{} were too many or too large to read",
+            listed - kept.len()
         )));
     }
-    descriptors.split_off(excess)
+    kept
 }
 
 fn may_be_signature(entry: &Descriptor) -> bool {

@@ -1,7 +1,7 @@
 //! Sigstore's trust root: supplied in a file, or fetched through TUF on first need.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -9,7 +9,6 @@ use sigstore_verify::crypto::{CertificateInfo, parse_certificate_info};
 use sigstore_verify::trust_root::{TrustedRoot, TufConfig};
 use sigstore_verify::types::DerPublicKey;
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier};
-use tokio::sync::Mutex;
 
 use super::signature::Signature;
 use crate::error::{Error, ErrorKind, Result, with_causes};
@@ -29,9 +28,13 @@ const SECTIONS: [&str; 4] = [
 pub(crate) struct Trust {
     file: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
+    /// The root last made from `file`, with the content that it was made from.
+    supplied: Mutex<Option<(Value, Arc<TrustRoot>)>>,
     public: Arc<Mutex<Option<Attempt>>>,
+    refreshing: Arc<tokio::sync::Mutex<()>>,
 }
 
+#[derive(Clone)]
 struct Attempt {
     root: Result<Arc<TrustRoot>>,
     again_at: Instant,
@@ -46,51 +49,98 @@ pub(crate) struct TrustRoot {
 
 impl Trust {
     pub(crate) fn new(file: Option<PathBuf>, cache_dir: Option<PathBuf>) -> Result<Self> {
-        // A mistake in the file is reported at start-up rather than at the first keyless signature.
-        file.as_deref().map(TrustRoot::read).transpose()?;
-        Ok(Self {
+        let trust = Self {
             file,
             cache_dir,
+            supplied: Mutex::default(),
             public: Arc::default(),
-        })
+            refreshing: Arc::default(),
+        };
+        // A mistake in the file is reported at start-up rather than at the first keyless signature.
+        trust
+            .file
+            .as_deref()
+            .map(|file| trust.read(file))
+            .transpose()?;
+        Ok(trust)
     }
 
     pub(crate) async fn root(&self, transport: &Arc<Transport>) -> Result<Arc<TrustRoot>> {
         if let Some(file) = &self.file {
-            return TrustRoot::read(file).map(Arc::new);
+            return self.read(file);
         }
-        let mut last = self.public.clone().lock_owned().await;
-        if let Some(attempt) = last
-            .as_ref()
-            .filter(|attempt| Instant::now() < attempt.again_at)
-        {
-            return attempt.root.clone();
-        }
+        let turn = self.refreshing.clone().try_lock_owned();
+        let last = locked(&self.public).clone();
         let known = last.as_ref().and_then(|attempt| attempt.root.clone().ok());
-        let (transport, cache_dir) = (transport.clone(), self.cache_dir.clone());
-        // A task of its own, so that the download outlives a policy that runs out of time.
-        let refresh = tokio::spawn(async move {
-            let fetched = fetch_public_root(&transport, cache_dir).await.map(Arc::new);
-            let again_at = Instant::now()
-                + if fetched.is_ok() {
-                    REFRESH_AFTER
-                } else {
-                    RETRY_AFTER
-                };
-            let root = fetched.or_else(|error| {
-                tracing::warn!(%error, "cannot refresh the Sigstore trust root");
-                known.ok_or(error)
+        if let Ok(turn) = turn
+            && last.is_none_or(|attempt| attempt.again_at <= Instant::now())
+        {
+            // A task of its own, so that the download outlives a policy that runs out of time.
+            let refresh = refresh(
+                self.public.clone(),
+                transport.clone(),
+                self.cache_dir.clone(),
+            );
+            tokio::spawn(async move {
+                refresh.await;
+                drop(turn);
             });
-            *last = Some(Attempt {
-                root: root.clone(),
-                again_at,
-            });
-            root
-        });
-        refresh
-            .await
-            .map_err(|cause| Error::new(ErrorKind::NoTrustRoot, cause))?
+        }
+        if let Some(root) = known {
+            return Ok(root);
+        }
+        drop(self.refreshing.lock().await);
+        let last = locked(&self.public).clone();
+        last.ok_or_else(|| {
+            Error::new(
+                ErrorKind::NoTrustRoot,
+                "fetching the Sigstore trust root was interrupted",
+            )
+        })?
+        .root
     }
+
+    fn read(&self, path: &Path) -> Result<Arc<TrustRoot>> {
+        let file: Value = files::read_config(path)?;
+        let mut supplied = locked(&self.supplied);
+        if let Some((_, root)) = supplied.as_ref().filter(|(content, _)| *content == file) {
+            return Ok(root.clone());
+        }
+        let root = file
+            .get("trustedRoot")
+            .or(file.get("trusted_root"))
+            .unwrap_or(&file);
+        let root =
+            Arc::new(TrustRoot::from_json(root).map_err(|error| error.about(path.display()))?);
+        *supplied = Some((file, root.clone()));
+        Ok(root)
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn refresh(
+    last: Arc<Mutex<Option<Attempt>>>,
+    transport: Arc<Transport>,
+    cache_dir: Option<PathBuf>,
+) {
+    let fetched = fetch_public_root(&transport, cache_dir).await.map(Arc::new);
+    let again_at = Instant::now()
+        + if fetched.is_ok() {
+            REFRESH_AFTER
+        } else {
+            RETRY_AFTER
+        };
+    let mut last = locked(&last);
+    let root = fetched.or_else(|error| {
+        let known = last.take().and_then(|attempt| attempt.root.ok());
+        known
+            .inspect(|_| tracing::warn!(%error, "keeping the last Sigstore trust root"))
+            .ok_or(error)
+    });
+    *last = Some(Attempt { root, again_at });
 }
 
 async fn fetch_public_root(transport: &Transport, cache_dir: Option<PathBuf>) -> Result<TrustRoot> {
@@ -121,15 +171,6 @@ async fn fetch_public_root(transport: &Transport, cache_dir: Option<PathBuf>) ->
 }
 
 impl TrustRoot {
-    fn read(path: &Path) -> Result<Self> {
-        let file: Value = files::read_config(path)?;
-        let root = file
-            .get("trustedRoot")
-            .or(file.get("trusted_root"))
-            .unwrap_or(&file);
-        Self::from_json(root).map_err(|error| error.about(path.display()))
-    }
-
     /// Leaves out each entry that we cannot use, so that a new key type breaks nothing else.
     fn from_json(root: &Value) -> Result<Self> {
         let entries = |section: &str| {

@@ -17,8 +17,7 @@ const MAX_UNPACKED_BYTES: u64 = 8 * 1024 * MIB;
 impl Store {
     pub fn save(&self, uris: &[String], output: &Path) -> Result<()> {
         let failed = |cause| Error::io("write", output, &cause);
-        let file = files::partial_file_beside(output)?;
-        let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
         for uri in uris {
             let name = relative_path(&uri.parse()?)
                 .filter(|name| self.root.join(name).is_file())
@@ -32,13 +31,11 @@ impl Store {
                 .append_path_with_name(self.root.join(&name), name)
                 .map_err(failed)?;
         }
-        files::persist(
-            archive
-                .into_inner()
-                .and_then(GzEncoder::finish)
-                .map_err(failed)?,
-            output,
-        )
+        let bytes = archive
+            .into_inner()
+            .and_then(GzEncoder::finish)
+            .map_err(failed)?;
+        files::write_atomically(output, &bytes)
     }
 
     /// Returns how many modules were stored. A faulty archive changes nothing.

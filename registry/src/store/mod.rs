@@ -117,7 +117,7 @@ impl Store {
 
     pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
         create_parent(path)?;
-        files::write_atomically(path, bytes)
+        files::replace(path, bytes)
     }
 
     /// For files named by digest, which nothing ever replaces: the oldest make room.
