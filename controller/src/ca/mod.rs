@@ -1,0 +1,217 @@
+//! The certificate authority, every leaf that it signs, and their rotation.
+//!
+//! A pass reads the cluster (`observe`), decides (`plan`, with `bundle`) and writes (`apply`). All
+//! state is in the cluster, so any replica can take over between any two writes. This module never
+//! writes a webhook: it offers the bundle as [`Trust`], and reads back what the hooks carry.
+
+mod apply;
+mod bundle;
+mod notice;
+mod observe;
+mod plan;
+mod probe;
+mod secret;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod x509;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, ListParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+
+use self::apply::Writer;
+use self::observe::Observer;
+use self::subject::Subject;
+
+/// Selects the webhook configurations that must trust a CA before it signs anything.
+pub const WEBHOOK_SELECTOR: &str = "app.kubernetes.io/managed-by=wasmgate-controller";
+
+const CA_SECRET: &str = "wasmgate-ca";
+/// Lets a burst of changes, and the echo of our own writes, cause one pass.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_PASS: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub namespace: String,
+    /// The Service in front of the controller's own webhook.
+    pub webhook_service: String,
+    /// A Secret with the admin's own CA, which is only ever read.
+    pub own_ca_secret: Option<String>,
+    pub ca_lifetime: Duration,
+    pub leaf_lifetime: Duration,
+    /// How long API servers get to notice a changed `caBundle`.
+    pub settle: Duration,
+}
+
+impl Options {
+    /// Refuses settings under which a certificate could expire before it is replaced.
+    pub fn check(&self) -> Result<(), String> {
+        const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
+        // Renewal starts with a third of the life left, and takes two settling periods.
+        let shortest = self.settle.saturating_mul(6).max(Duration::from_secs(6));
+        for (what, lifetime) in [("CA", self.ca_lifetime), ("leaf", self.leaf_lifetime)] {
+            if lifetime < shortest || lifetime > CENTURY {
+                return Err(format!(
+                    "the {what} lifetime is {lifetime:?}; with a settling period of {:?} it must \
+                     be between {shortest:?} and 100 years",
+                    self.settle
+                ));
+            }
+        }
+        match &self.own_ca_secret {
+            Some(name) if name == CA_SECRET || subject::is_leaf_secret(name) => Err(format!(
+                "the controller writes the Secret {name}; keep your own CA in another one"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What the leader knows once the CA Secret is in order.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Trust {
+    /// The PEM text of every `caBundle`.
+    pub bundle: String,
+    /// The PolicyServers whose Secret holds a good certificate.
+    pub servers: BTreeSet<String>,
+    /// When the current CA or one of its leaves expires, whichever is first.
+    pub expires: Timestamp,
+}
+
+/// The controller's own leaf, for its webhook and as a client of the servers. All PEM.
+#[derive(PartialEq, Eq)]
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+    pub bundle: String,
+}
+
+/// A handle on the CA controller.
+#[derive(Clone)]
+pub struct Certificates {
+    client: Client,
+    options: Arc<Options>,
+    trust: watch::Sender<Option<Trust>>,
+    identity: watch::Sender<Option<Arc<Identity>>>,
+}
+
+impl Certificates {
+    pub fn new(client: Client, options: Options) -> Self {
+        Self {
+            client,
+            options: Arc::new(options),
+            trust: watch::Sender::new(None),
+            identity: watch::Sender::new(None),
+        }
+    }
+
+    /// `None` except while [`Certificates::lead`] runs, and no hook may be written then.
+    pub fn trust(&self) -> watch::Receiver<Option<Trust>> {
+        self.trust.subscribe()
+    }
+
+    /// The last good content of the controller's Secret.
+    pub fn identity(&self) -> watch::Receiver<Option<Arc<Identity>>> {
+        self.identity.subscribe()
+    }
+
+    /// Keeps [`Certificates::identity`] fresh. Every replica runs it; it never returns.
+    pub async fn follow(&self) {
+        let subject = Subject::controller(&self.options);
+        let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.options.namespace);
+        let only_ours =
+            watcher::Config::default().fields(&format!("metadata.name={}", subject.secret));
+        let changes = watcher(secrets, only_ours).default_backoff();
+        let mut changes = changes.applied_objects().boxed();
+        while let Some(change) = changes.next().await {
+            match change {
+                // The leader repairs a damaged Secret, and reports it.
+                Ok(found) => {
+                    if let Some(identity) = secret::identity(&found, &subject, Timestamp::now()) {
+                        publish(&self.identity, Arc::new(identity));
+                    }
+                }
+                Err(error) => tracing::warn!(%error, "cannot watch the controller's certificate"),
+            }
+        }
+    }
+
+    /// Issues, repairs and rotates. Only the leader runs it; it never returns.
+    pub async fn lead(&self) {
+        let _withdraw = Withdraw(&self.trust);
+        let mut observer = Observer::start(&self.client, &self.options).await;
+        let mut writer = Writer::new(&self.client, &self.options);
+        loop {
+            let pass = tokio::time::timeout(LONGEST_PASS, self.pass(&mut observer, &mut writer));
+            let pause = match pass.await.unwrap_or(Err(apply::Error::TimedOut)) {
+                Ok(pause) => pause,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot reconcile the certificates; trying again");
+                    RETRY
+                }
+            };
+            let _ = tokio::time::timeout(pause, observer.changed()).await;
+            tokio::time::sleep(DEBOUNCE).await;
+        }
+    }
+
+    /// Returns how long nothing is due, unless the cluster changes.
+    async fn pass(
+        &self,
+        observer: &mut Observer,
+        writer: &mut Writer,
+    ) -> Result<Duration, apply::Error> {
+        let (observed, secrets) = observer.observe().await.map_err(apply::Error::Read)?;
+        let now = Timestamp::now();
+        let plan = plan::plan(&observed, &self.options, now)?;
+        if let Some(trust) = &plan.trust {
+            publish(&self.trust, trust.clone());
+        }
+        writer.apply(&plan, &secrets, now).await?;
+        Ok(plan.pause)
+    }
+}
+
+/// Deletes the CA and every leaf, for an uninstall. An admin's own CA stays.
+pub async fn remove(client: Client, namespace: &str) -> kube::Result<()> {
+    let secrets = Api::<Secret>::namespaced(client, namespace);
+    let ours = ListParams::default().labels(&secret::selector());
+    for found in secrets.list_metadata(&ours).await? {
+        match secrets
+            .delete(&found.name_any(), &DeleteParams::default())
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            result => drop(result?),
+        }
+    }
+    Ok(())
+}
+
+fn publish<T: PartialEq>(channel: &watch::Sender<Option<T>>, value: T) {
+    channel.send_if_modified(|slot| {
+        let changed = slot.as_ref() != Some(&value);
+        *slot = Some(value);
+        changed
+    });
+}
+
+/// A replica that leads again later must not start from the bundle of its earlier term.
+struct Withdraw<'a>(&'a watch::Sender<Option<Trust>>);
+
+impl Drop for Withdraw<'_> {
+    fn drop(&mut self) {
+        self.0.send_replace(None);
+    }
+}
