@@ -19,7 +19,7 @@ pub use api_server::ApiServer;
 pub use cluster::Cluster;
 pub use command::{Output, run};
 pub use daemon::{Daemon, free_port};
-pub use node::{Node, Release, Traffic};
+pub use node::{Guard, Node, Release, Traffic};
 pub use pki::{Leaf, Pki};
 pub use registry::{Registry, RegistryOptions};
 pub use server::Server;

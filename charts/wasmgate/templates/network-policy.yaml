@@ -23,9 +23,9 @@ spec:
       {{- end }}
     - ports:
         - port: metrics
-        - port: probe
+        - port: probes
         {{- if eq (include "wasmgate.telemetryMode" .) "sidecar" }}
-        - port: {{ .Values.telemetry.sidecar.metrics.port }}
+        - port: 8080
         {{- end }}
       {{- with .Values.networkPolicy.metricsFrom }}
       from:

@@ -8,6 +8,7 @@
 //! | `WASMGATE_TEST_REGISTRY` | With it: its plain-HTTP registry, as you and its nodes name it |
 //! | `WASMGATE_TEST_POD_REGISTRY` | With it: the same registry as pods name it, if that differs |
 
+mod guard;
 mod release;
 mod reset;
 mod site;
@@ -19,6 +20,7 @@ use std::process::Command;
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
+pub use self::guard::Guard;
 pub use self::release::Release;
 use self::site::Site;
 pub use self::traffic::Traffic;

@@ -14,6 +14,9 @@ pub struct Release {
 }
 
 impl Release {
+    /// Selects the controller's Deployment and pods.
+    pub const CONTROLLER: &str = "app.kubernetes.io/component=controller";
+
     pub(super) fn new(cluster: &Cluster, site: &Site, name: &str, namespace: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -82,8 +85,13 @@ impl Release {
     /// Waits until a PolicyServer has exactly `replicas` pods, all ready, and gives them.
     pub async fn wait_for_server(&self, server: &str, replicas: usize) -> Vec<Value> {
         let selector = format!("kubewarden/policy-server={server}");
-        eventually(&format!("the pods of {server}"), PATIENCE, async || {
-            let pods = self.pods(&selector).await?;
+        self.wait_for_pods(&selector, replicas).await
+    }
+
+    /// Waits until exactly `replicas` pods match a label selector, all ready, and gives them.
+    pub async fn wait_for_pods(&self, selector: &str, replicas: usize) -> Vec<Value> {
+        eventually(&format!("the pods with {selector}"), PATIENCE, async || {
+            let pods = self.pods(selector).await?;
             let ready = pods.iter().filter(|pod| is_ready(pod)).count();
             ensure!(
                 ready == replicas && pods.len() == replicas,
@@ -93,6 +101,22 @@ impl Release {
             Ok(pods)
         })
         .await
+    }
+
+    /// Scales the controller, and waits until that many pods, and no others, are ready.
+    pub async fn scale_controller(&self, replicas: usize) {
+        let (count, selector) = (format!("--replicas={replicas}"), Self::CONTROLLER);
+        let scale = [
+            "scale",
+            "deployment",
+            "-n",
+            &self.namespace,
+            "-l",
+            selector,
+            &count,
+        ];
+        self.cluster.kubectl(&scale).await;
+        self.wait_for_pods(selector, replicas).await;
     }
 
     /// Waits until a ClusterAdmissionPolicy is active at its latest generation.

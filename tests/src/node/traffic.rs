@@ -92,7 +92,7 @@ impl Drop for Traffic {
 }
 
 /// A policy that could not be evaluated also "denies the request", but with a server error.
-fn is_denial(error: &anyhow::Error) -> bool {
+pub(super) fn is_denial(error: &anyhow::Error) -> bool {
     matches!(
         error.downcast_ref(),
         Some(kube::Error::Api(status))

@@ -13,7 +13,7 @@ spec:
           grpc: { endpoint: "localhost:4317" }
     exporters:
       {{- if $telemetry.metrics }}
-      prometheus: { endpoint: "0.0.0.0:{{ $telemetry.sidecar.metrics.port }}" }
+      prometheus: { endpoint: "0.0.0.0:8080" }
       {{- end }}
       {{- if $telemetry.tracing }}
       otlp: {{ toJson $telemetry.sidecar.tracing.jaeger }}

@@ -1,0 +1,15 @@
+# The same image as `./dev image` makes: the binary, its libraries, CA roots, and the built-in
+# policies, precompiled.
+FROM docker.io/library/rust:1.96-bookworm AS build
+RUN rustup target add wasm32-unknown-unknown
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
+    cargo build --release --locked -p wasmgate && scripts/image --rootfs /rootfs
+
+FROM scratch
+COPY --from=build /rootfs /
+LABEL org.opencontainers.image.title=wasmgate org.opencontainers.image.licenses=Apache-2.0
+ENV PATH=/usr/bin
+USER 65532:65532
+ENTRYPOINT ["/usr/bin/wasmgate"]
