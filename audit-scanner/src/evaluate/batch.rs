@@ -1,0 +1,164 @@
+//! Puts questions to the servers, many objects at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wasmgate_api::audit::{BatchReply, BatchVerdict, MAX_BATCH_ITEMS};
+
+use super::Session;
+use super::triage::Question;
+use crate::findings::Outcome;
+use crate::reports::{Basis, Origin};
+
+/// Well under a server's limit on a body, even with one more object of the largest size.
+const FULL_BATCH_BYTES: usize = 1 << 20;
+const MAX_BATCH_EVALUATIONS: usize = 2000;
+const LONGEST_BATCH: Duration = Duration::from_secs(600);
+
+pub(super) fn split(questions: impl Iterator<Item = Question>, size: usize) -> Vec<Vec<Question>> {
+    let mut batches = Vec::<Vec<Question>>::new();
+    let (mut bytes, mut evaluations) = (0, 0);
+    for question in questions {
+        let has_room = bytes < FULL_BATCH_BYTES && evaluations < MAX_BATCH_EVALUATIONS;
+        let weight = (question.request.len(), question.policies.len());
+        match batches
+            .last_mut()
+            .filter(|batch| has_room && batch.len() < size.min(MAX_BATCH_ITEMS))
+        {
+            Some(batch) => {
+                batch.push(question);
+                (bytes, evaluations) = (bytes + weight.0, evaluations + weight.1);
+            }
+            None => {
+                batches.push(vec![question]);
+                (bytes, evaluations) = weight;
+            }
+        }
+    }
+    batches
+}
+
+/// A question, and those of its policies that one server runs.
+type Item<'a> = (&'a mut Question, Vec<usize>);
+
+impl Session<'_> {
+    pub(super) async fn ask(&self, mut batch: Vec<Question>) {
+        let policy = |index: &usize| &self.evaluation.candidates[*index].policy;
+        for (name, server) in &self.servers {
+            let its_own = |question: &Question| -> Vec<usize> {
+                question
+                    .policies
+                    .iter()
+                    .copied()
+                    .filter(|index| policy(index).spec.policy_server == *name)
+                    .collect()
+            };
+            let items: Vec<Item<'_>> = batch
+                .iter_mut()
+                .map(|question| {
+                    let policies = its_own(question);
+                    (question, policies)
+                })
+                .filter(|(_, policies)| !policies.is_empty())
+                .collect();
+            if items.is_empty() {
+                continue;
+            }
+            let ids = |(_, policies): &Item<'_>| {
+                policies
+                    .iter()
+                    .map(|index| policy(index).id.as_str())
+                    .collect()
+            };
+            let asked: Vec<Vec<&str>> = items.iter().map(ids).collect();
+            // Admission goes first, and each evaluation may use up its policy's time limit.
+            let seconds = 60 + 2 * asked.iter().map(Vec::len).sum::<usize>() as u64;
+            let timeout = LONGEST_BATCH.min(Duration::from_secs(seconds));
+            if let Some(reply) = server
+                .evaluate(body(&items, &asked).into(), &asked, timeout)
+                .await
+            {
+                self.take_answers(items, reply);
+            }
+        }
+        batch
+            .into_iter()
+            .for_each(|question| self.record(question.report));
+    }
+
+    fn take_answers(&self, items: Vec<Item<'_>>, reply: BatchReply) {
+        // The replica that answered may run another revision than the one that gave its status.
+        let mut origins = HashMap::<usize, Option<Arc<Origin>>>::new();
+        for ((question, policies), results) in items.into_iter().zip(reply.items) {
+            for (index, result) in policies.into_iter().zip(results) {
+                let origin = origins.entry(index).or_insert_with(|| {
+                    let policy = &self.evaluation.candidates[index].policy;
+                    let answered = Origin::new(policy, reply.policies.get(&policy.id)?);
+                    let known = self
+                        .origins
+                        .get(&index)
+                        .filter(|known| known.evaluates_like(&answered));
+                    Some(known.cloned().unwrap_or_else(|| Arc::new(answered)))
+                });
+                let Some(origin) = origin else { continue };
+                let outcome = match result.result {
+                    BatchVerdict::Pass => Outcome::Pass,
+                    BatchVerdict::Fail => Outcome::Fail,
+                    BatchVerdict::Error => Outcome::Error,
+                };
+                let message = result.message.unwrap_or_default();
+                let mut entry =
+                    self.entry(index, origin, &question.report.subject, outcome, &message);
+                if result.outside_data {
+                    entry.basis = Basis::OutsideData;
+                }
+                question.report.entries.push(entry);
+                self.results.borrow_mut().evaluated += 1;
+            }
+        }
+    }
+}
+
+/// A [`wasmgate_api::audit::Batch`], joined from text so that no object is parsed again.
+fn body(items: &[Item<'_>], asked: &[Vec<&str>]) -> String {
+    let mut body = String::from(r#"{"items":["#);
+    for (position, ((question, _), ids)) in items.iter().zip(asked).enumerate() {
+        let separator = if position == 0 { "" } else { "," };
+        let ids = serde_json::json!(ids).to_string();
+        body.extend([
+            separator,
+            r#"{"policies":"#,
+            &ids,
+            r#","request":"#,
+            &question.request,
+            "}",
+        ]);
+    }
+    body + "]}"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_closed_by_count_or_by_size() {
+        let sizes = |lengths: &[usize]| -> Vec<usize> {
+            let question = |length: &usize| Question {
+                report: Default::default(),
+                request: "x".repeat(*length),
+                policies: vec![0],
+            };
+            split(lengths.iter().map(question), 3)
+                .iter()
+                .map(Vec::len)
+                .collect()
+        };
+        assert_eq!(sizes(&[1; 7]), [3, 3, 1]);
+        assert_eq!(
+            sizes(&[1, FULL_BATCH_BYTES, FULL_BATCH_BYTES, 1, 1]),
+            [2, 1, 2]
+        );
+    }
+}

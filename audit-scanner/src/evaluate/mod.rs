@@ -1,0 +1,231 @@
+//! Pages through the objects and gets a result from each policy that matches.
+
+mod batch;
+mod triage;
+
+use std::cell::RefCell;
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::{StreamExt, future, stream};
+use indicatif::ProgressBar;
+use wasmgate_api::status::{LoadState, ServerStatus};
+
+use crate::cluster::{Cluster, Page};
+use crate::findings::{Gap, Outcome};
+use crate::options::Options;
+use crate::plan::{Listing, Namespaces};
+use crate::policies::{Candidate, context_kinds, skipped};
+use crate::reports::{Archive, Basis, Entry, Key, Messages, Origin, Report, Subject};
+use crate::servers::Server;
+
+const MAX_MESSAGE: usize = 4096;
+const WITHHELD: &str = "The message is withheld, because it could quote a Secret.";
+
+pub(crate) struct Evaluation<'a> {
+    pub cluster: &'a Cluster,
+    pub options: &'a Options,
+    pub candidates: &'a [Candidate],
+    pub namespaces: &'a Namespaces,
+    pub archive: &'a Archive,
+    pub progress: &'a ProgressBar,
+}
+
+#[derive(Default)]
+pub(crate) struct Results {
+    /// Each has at least one result.
+    pub reports: HashMap<Key, Report>,
+    pub evaluated: u64,
+    pub reused: u64,
+    pub gaps: BTreeSet<Gap>,
+}
+
+/// An evaluation once its servers have said what they run.
+struct Session<'a> {
+    evaluation: Evaluation<'a>,
+    servers: BTreeMap<&'a str, Server<'a>>,
+    /// For each candidate that is served, what serves it.
+    origins: HashMap<usize, Arc<Origin>>,
+    messages: RefCell<Messages>,
+    results: RefCell<Results>,
+}
+
+impl<'a> Evaluation<'a> {
+    pub(crate) async fn run(self, listings: &[Listing<'_>]) -> Results {
+        let wanted: BTreeSet<usize> = listings
+            .iter()
+            .flat_map(|listing| &listing.policies)
+            .copied()
+            .collect();
+        let session = self.open(&wanted).await;
+        session.work_through(listings).await;
+        let mut results = session.results.into_inner();
+        results
+            .gaps
+            .extend(session.servers.values().flat_map(Server::faults));
+        results
+    }
+
+    async fn open(self, wanted: &BTreeSet<usize>) -> Session<'a> {
+        let mut by_server = BTreeMap::<&str, Vec<usize>>::new();
+        for &index in wanted {
+            by_server
+                .entry(&self.candidates[index].policy.spec.policy_server)
+                .or_default()
+                .push(index);
+        }
+        let servers: BTreeMap<_, _> = by_server
+            .keys()
+            .map(|name| (*name, Server::new(name, self.options)))
+            .collect();
+        let statuses = servers
+            .values()
+            .zip(by_server.values())
+            .map(async |(server, policies)| {
+                let settled = |status: &ServerStatus| {
+                    let of =
+                        |index: &usize| status.policies.get(&self.candidates[*index].policy.id);
+                    policies.iter().map(of).all(|policy| {
+                        policy.is_some_and(|policy| {
+                            policy.serving.is_some() || policy.state == LoadState::Failed
+                        })
+                    })
+                };
+                Some((server.status(settled).await?, policies))
+            });
+        let statuses = future::join_all(statuses).await;
+        let mut session = Session {
+            evaluation: self,
+            servers,
+            origins: HashMap::new(),
+            messages: RefCell::default(),
+            results: RefCell::default(),
+        };
+        for (status, policies) in statuses.into_iter().flatten() {
+            policies
+                .iter()
+                .for_each(|index| session.learn(*index, &status));
+        }
+        session
+    }
+}
+
+impl Session<'_> {
+    fn learn(&mut self, index: usize, status: &ServerStatus) {
+        let policy = &self.evaluation.candidates[index].policy;
+        let status = status.policies.get(&policy.id);
+        let Some(serving) = status.and_then(|status| status.serving.as_ref()) else {
+            let cause = status
+                .and_then(|status| status.error.as_deref())
+                .unwrap_or("it is not loaded");
+            let reason = format!(
+                "policy server {} does not serve it: {cause}",
+                policy.spec.policy_server
+            );
+            return self.note(Gap::fault(format!("policy {}", policy.id), reason));
+        };
+        let wanted = policy.metadata.generation;
+        if let Some(served) = serving.generation.filter(|served| *served < wanted) {
+            self.note(skipped(&policy.id, format!("generation {wanted} is not served, so the results are those of generation {served}")));
+        }
+        self.origins
+            .insert(index, Arc::new(Origin::new(policy, serving)));
+    }
+
+    async fn work_through(&self, listings: &[Listing<'_>]) {
+        let Evaluation {
+            cluster, options, ..
+        } = self.evaluation;
+        let answerable = |listing: &&Listing<'_>| {
+            listing
+                .policies
+                .iter()
+                .any(|index| self.origins.contains_key(index))
+        };
+        stream::iter(listings.iter().filter(answerable))
+            .map(|listing| {
+                let pages = cluster.pages(
+                    listing.served.collection(listing.namespace),
+                    "",
+                    options.page_size.get(),
+                );
+                pages.map(move |page| (listing, page))
+            })
+            .flatten_unordered(options.parallel_lists.get())
+            .flat_map(|(listing, page)| stream::iter(self.batches(listing, page)))
+            .for_each_concurrent(options.parallel_batches.get(), |batch| self.ask(batch))
+            .await;
+    }
+
+    /// Records what needs no server, and returns the rest as batches.
+    fn batches(
+        &self,
+        listing: &Listing<'_>,
+        page: Result<Page, crate::cluster::Error>,
+    ) -> Vec<Vec<triage::Question>> {
+        let collection = listing.served.collection(listing.namespace);
+        let fault = |error| {
+            self.note(Gap::fault(
+                collection.name(),
+                collection.explain("list", &error),
+            ))
+        };
+        let Ok(page) = page.map_err(fault) else {
+            return Vec::new();
+        };
+        self.evaluation.progress.set_message(collection.name());
+        self.evaluation.progress.inc(page.items().count() as u64);
+        let questions = page.items().filter_map(|text| {
+            self.triage(listing, text)
+                .map_err(|error| fault(error.into()))
+                .ok()?
+        });
+        batch::split(questions, self.evaluation.options.batch_size.get())
+    }
+
+    /// Every message passes through here, on its way to anywhere.
+    fn entry(
+        &self,
+        index: usize,
+        origin: &Arc<Origin>,
+        subject: &Subject,
+        outcome: Outcome,
+        message: &str,
+    ) -> Entry {
+        let is_secret = (subject.api_version.as_str(), subject.kind.as_str()) == ("v1", "Secret");
+        let reads_secrets =
+            context_kinds(&self.evaluation.candidates[index].policy).any(|kind| kind == "Secret");
+        let message = match !message.is_empty() && (is_secret || reads_secrets) {
+            true => WITHHELD.into(),
+            false => wasmgate_api::text::shorten(message, MAX_MESSAGE),
+        };
+        Entry {
+            origin: origin.clone(),
+            outcome,
+            message: self.messages.borrow_mut().share(&message),
+            seconds: jiff::Timestamp::now().as_second(),
+            basis: Basis::Subject,
+        }
+    }
+
+    fn record(&self, mut report: Report) {
+        if report.entries.is_empty() {
+            return;
+        }
+        report.entries.shrink_to_fit();
+        match self
+            .results
+            .borrow_mut()
+            .reports
+            .entry(report.subject.key())
+        {
+            Slot::Occupied(mut first) => first.get_mut().absorb(report),
+            Slot::Vacant(slot) => drop(slot.insert(report)),
+        }
+    }
+
+    fn note(&self, gap: Gap) {
+        self.results.borrow_mut().gaps.insert(gap);
+    }
+}

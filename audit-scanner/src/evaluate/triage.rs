@@ -1,0 +1,141 @@
+//! Sorts an object's policies into those that do not match, have answered before, or must be asked.
+
+use std::cell::LazyCell;
+
+use wasmgate_api::matching::{Attributes, Condition, ConditionError, Conditions, Match, Undecided};
+use wasmgate_cel::{Bindings, Document};
+
+use super::Session;
+use crate::conditions::CelConditions;
+use crate::findings::Outcome;
+use crate::object::Object;
+use crate::plan::{Listing, OPERATION};
+use crate::policies::skipped;
+use crate::reports::{Entry, Report, Subject};
+
+/// An object on which some policies have yet to answer.
+pub(super) struct Question {
+    pub report: Report,
+    pub request: String,
+    pub policies: Vec<usize>,
+}
+
+/// Most objects need no request at all on a second scan, so it is made on first use.
+struct OnDemand<'a, F> {
+    compiled: &'a CelConditions,
+    request: &'a LazyCell<String, F>,
+}
+
+impl<F: FnOnce() -> String> Conditions for OnDemand<'_, F> {
+    fn holds(&self, condition: &Condition) -> Result<bool, ConditionError> {
+        self.compiled.test(
+            condition,
+            &Bindings::new(&Document::new(self.request.as_str())),
+        )
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn triage(
+        &self,
+        listing: &Listing<'_>,
+        text: &str,
+    ) -> serde_json::Result<Option<Question>> {
+        let object = Object::parse(text)?;
+        let (meta, evaluation) = (&object.meta, &self.evaluation);
+        let subject = Subject {
+            namespace: meta.namespace.to_string(),
+            kind: listing.preferred.kind.clone(),
+            name: meta.name.to_string(),
+            api_version: listing.preferred.api_version(),
+            uid: meta.uid.to_string(),
+            resource_version: meta.resource_version.to_string(),
+        };
+        let namespace_labels = evaluation.namespaces.get(&subject.namespace);
+        if (listing.served.namespaced && namespace_labels.is_none())
+            || evaluation.options.coverage.ignores_object(
+                &subject.api_version,
+                &subject.kind,
+                &subject.name,
+            )
+        {
+            return Ok(None);
+        }
+        let attributes = Attributes {
+            resource: listing.served.resource(),
+            equivalents: &[],
+            operation: OPERATION,
+            name: &meta.name,
+            namespace: &meta.namespace,
+            labels: Some(&meta.labels),
+            old_labels: None,
+            namespace_labels,
+        };
+        let request = LazyCell::new(|| object.admission_request(listing.served));
+        let earlier = self.unchanged_report(&subject);
+        let (mut entries, mut policies) = (Vec::new(), Vec::new());
+        for &index in &listing.policies {
+            let (candidate, Some(origin)) =
+                (&evaluation.candidates[index], self.origins.get(&index))
+            else {
+                continue;
+            };
+            match candidate.matcher.selects(
+                &attributes,
+                &OnDemand {
+                    compiled: &candidate.conditions,
+                    request: &request,
+                },
+            ) {
+                Match::No => {}
+                Match::Yes => match earlier
+                    .and_then(|report| report.entry(&origin.policy))
+                    .filter(|entry| entry.holds_for(origin))
+                {
+                    Some(entry) => {
+                        self.results.borrow_mut().reused += 1;
+                        entries.push(Entry {
+                            origin: origin.clone(),
+                            ..entry.clone()
+                        });
+                    }
+                    None => policies.push(index),
+                },
+                Match::Undecided(why) => {
+                    let (outcome, message) = self.undecided(&origin.policy, &why);
+                    entries.push(self.entry(index, origin, &subject, outcome, &message));
+                }
+            }
+        }
+        let report = Report { subject, entries };
+        if policies.is_empty() {
+            self.record(report);
+            return Ok(None);
+        }
+        Ok(Some(Question {
+            report,
+            request: request.as_str().to_owned(),
+            policies,
+        }))
+    }
+
+    fn unchanged_report(&self, subject: &Subject) -> Option<&Report> {
+        let report = &self.evaluation.archive.reports.get(&subject.key())?.report;
+        let comparable = !self.evaluation.options.rescan && !subject.resource_version.is_empty();
+        (comparable && report.subject == *subject).then_some(report)
+    }
+
+    fn undecided(&self, policy: &str, why: &Undecided) -> (Outcome, String) {
+        let Undecided::Condition {
+            name,
+            cause: ConditionError::Unavailable(_),
+        } = why
+        else {
+            return (Outcome::Error, why.to_string());
+        };
+        let reason =
+            format!("match condition {name:?} needs the rights of a user, and an audit has none");
+        self.note(skipped(policy, &reason));
+        (Outcome::Skip, reason)
+    }
+}

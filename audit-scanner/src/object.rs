@@ -1,0 +1,120 @@
+//! A listed object, and the admission request that stands for creating it.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use wasmgate_api::matching::Labels;
+
+use crate::cluster::Served;
+
+/// The metadata that matching needs. The rest stays text.
+pub(crate) struct Object<'a> {
+    pub meta: Meta<'a>,
+    text: &'a str,
+    has_type: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Meta<'a> {
+    #[serde(borrow)]
+    pub name: Cow<'a, str>,
+    #[serde(borrow)]
+    pub namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    pub uid: Cow<'a, str>,
+    #[serde(borrow)]
+    pub resource_version: Cow<'a, str>,
+    pub labels: Labels,
+}
+
+impl<'a> Object<'a> {
+    pub(crate) fn parse(text: &'a str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Head<'a> {
+            kind: Option<IgnoredAny>,
+            #[serde(borrow)]
+            metadata: Meta<'a>,
+        }
+        let head: Head<'a> = serde_json::from_str(text)?;
+        Ok(Self {
+            meta: head.metadata,
+            text,
+            has_type: head.kind.is_some(),
+        })
+    }
+
+    /// The request comes from a user with no name and no groups, so a match condition that lets
+    /// certain users off does not let the audit off.
+    pub(crate) fn admission_request(&self, served: &Served) -> String {
+        let kind = json!({"group": served.group, "version": served.version, "kind": served.kind});
+        let resource =
+            json!({"group": served.group, "version": served.version, "resource": served.plural});
+        let meta = &self.meta;
+        let namespace = if served.resource().is_namespace() {
+            &meta.name
+        } else {
+            &meta.namespace
+        };
+        let namespace = match namespace.as_ref() {
+            "" => String::new(),
+            namespace => format!(r#""namespace":{},"#, json!(namespace)),
+        };
+        // The items of a built-in kind's list come without their type.
+        let object_type = match self.has_type {
+            true => String::new(),
+            false => format!(
+                r#""apiVersion":{},"kind":{},"#,
+                json!(served.api_version()),
+                json!(served.kind)
+            ),
+        };
+        format!(
+            concat!(
+                r#"{{"uid":{uid},"kind":{kind},"requestKind":{kind},"resource":{resource},"requestResource":{resource},"#,
+                r#""name":{name},{namespace}"operation":"CREATE","userInfo":{{"username":"","uid":"","groups":[],"extra":{{}}}},"#,
+                r#""dryRun":false,"options":{{"apiVersion":"meta.k8s.io/v1","kind":"CreateOptions"}},"#,
+                r#""oldObject":null,"object":{{{object_type}{fields}}}"#,
+            ),
+            uid = json!(meta.uid),
+            kind = kind,
+            resource = resource,
+            name = json!(meta.name),
+            namespace = namespace,
+            object_type = object_type,
+            fields = self.text.strip_prefix('{').unwrap_or(self.text),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_request_holds_the_whole_object_with_its_type() {
+        let served = Served {
+            group: "rbac.authorization.k8s.io".into(),
+            version: "v1".into(),
+            plural: "clusterroles".into(),
+            kind: "ClusterRole".into(),
+            namespaced: false,
+        };
+        let typed = json!({"apiVersion": served.api_version(), "kind": "ClusterRole", "metadata": {"name": "a\"b"}});
+        for text in [
+            r#"{"metadata":{"name":"a\"b"}}"#.to_owned(),
+            typed.to_string(),
+        ] {
+            let request = Object::parse(&text).unwrap().admission_request(&served);
+            let request: Value = serde_json::from_str(&request).unwrap();
+            assert_eq!(request["object"], typed);
+            assert_eq!(request["name"], "a\"b");
+            assert_eq!(request["resource"]["resource"], "clusterroles");
+            assert_eq!(request.get("namespace"), None);
+        }
+    }
+}

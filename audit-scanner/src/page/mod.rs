@@ -1,0 +1,167 @@
+//! One self-contained HTML page. It holds no script and may load nothing.
+
+mod charts;
+mod table;
+
+use std::fmt::{self, Display, Formatter, Write as _};
+
+use crate::findings::Findings;
+
+const HEAD: &str = r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+"#;
+
+/// The page for these findings. `subtitle` says what was checked, and when.
+pub fn html_page(title: &str, subtitle: &str, findings: &Findings) -> String {
+    Page {
+        title,
+        subtitle,
+        findings,
+    }
+    .to_string()
+}
+
+struct Page<'a> {
+    title: &'a str,
+    subtitle: &'a str,
+    findings: &'a Findings,
+}
+
+impl Display for Page<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let (title, findings) = (Text(self.title), self.findings);
+        let table = table::Table::new(findings);
+        writeln!(
+            out,
+            "{HEAD}<title>{title}</title>\n<style>\n{}",
+            include_str!("style.css")
+        )?;
+        table.write_filter_rules(out)?;
+        writeln!(out, "</style>\n</head>\n<body>\n<main>")?;
+        writeln!(
+            out,
+            "<header><h1>{title}</h1><p>{}</p></header>",
+            Text(self.subtitle)
+        )?;
+        let (class, headline) = headline(findings);
+        writeln!(out, r#"<p id="headline" class="{class}">{headline}</p>"#)?;
+        charts::write(out, findings)?;
+        write_gaps(out, findings)?;
+        table.write(out)?;
+        writeln!(out, "</main>\n</body>\n</html>")
+    }
+}
+
+fn headline(findings: &Findings) -> (&'static str, String) {
+    let totals = findings.totals;
+    let of = |count| format!("{count} of {} checks", totals.total());
+    if findings.gaps.iter().any(|gap| gap.fault) {
+        ("error", "Incomplete: not everything could be checked, so there may be more than this page shows.".into())
+    } else if totals.fail > 0 {
+        ("fail", format!("{} failed.", of(totals.fail)))
+    } else if totals.error > 0 {
+        ("error", format!("{} ended in an error.", of(totals.error)))
+    } else if totals.total() == 0 {
+        ("skip", "Nothing was checked.".into())
+    } else {
+        (
+            "pass",
+            format!("{} passed, and none failed.", of(totals.pass)),
+        )
+    }
+}
+
+fn write_gaps(out: &mut Formatter<'_>, findings: &Findings) -> fmt::Result {
+    if findings.gaps.is_empty() {
+        return Ok(());
+    }
+    let mut gaps: Vec<_> = findings.gaps.iter().collect();
+    gaps.sort_by_key(|gap| !gap.fault);
+    writeln!(
+        out,
+        r#"<section id="not-covered"><h2>Not covered</h2><table><tbody>"#
+    )?;
+    for gap in gaps {
+        let (class, word) = if gap.fault {
+            ("error", "fault")
+        } else {
+            ("skip", "skipped")
+        };
+        let (subject, reason) = (Text(&gap.subject), Text(&gap.reason));
+        writeln!(
+            out,
+            r#"<tr><td><b class="tag {class}">{word}</b></td><td>{subject}</td><td class="prose">{reason}</td></tr>"#
+        )?;
+    }
+    writeln!(out, "</tbody></table></section>")
+}
+
+fn or_none(value: &str) -> &str {
+    if value.is_empty() { "(none)" } else { value }
+}
+
+/// Users' text, safe between tags and inside a quoted attribute.
+struct Text<'a>(&'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| match character {
+            '&' => out.write_str("&amp;"),
+            '<' => out.write_str("&lt;"),
+            '>' => out.write_str("&gt;"),
+            '"' => out.write_str("&quot;"),
+            '\'' => out.write_str("&#39;"),
+            '\n' | '\t' => out.write_char(character),
+            '\r' => Ok(()),
+            // Direction overrides could make one name read as another.
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                out.write_char(char::REPLACEMENT_CHARACTER)
+            }
+            _ if character.is_control() => out.write_char(char::REPLACEMENT_CHARACTER),
+            _ => out.write_char(character),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::{Finding, Gap, Outcome};
+
+    #[test]
+    fn no_field_can_open_a_tag_or_close_an_attribute() {
+        let text = r#"x"><marquee>"#;
+        let mut findings = Findings::default();
+        findings.record(Finding {
+            policy: text,
+            outcome: Outcome::Fail,
+            message: text,
+            severity: text,
+            kind: text,
+            namespace: text,
+            name: text,
+            location: text,
+        });
+        findings.not_covered(Gap::fault(text, text));
+        let page = html_page(text, text, &findings);
+        assert!(page.contains("x&quot;&gt;&lt;marquee&gt;"));
+        assert!(!page.contains("<marquee") && !page.contains("x\""));
+    }
+
+    #[test]
+    fn neither_an_empty_nor_an_incomplete_run_reads_as_clean() {
+        let mut findings = Findings::default();
+        assert_eq!(headline(&findings).0, "skip");
+        findings.record(Finding {
+            outcome: Outcome::Pass,
+            ..Finding::default()
+        });
+        assert_eq!(headline(&findings).0, "pass");
+        findings.not_covered(Gap::fault("pods", "forbidden"));
+        assert_eq!(headline(&findings).0, "error");
+    }
+}

@@ -1,0 +1,179 @@
+//! Reports: what they hold, how they are spelled, and how the stored ones are brought up to date.
+//!
+//! A report is mostly text that repeats from object to object. In memory that text is shared, so a
+//! result takes a few dozen bytes and a whole cluster's reports fit.
+
+mod origin;
+mod read;
+mod render;
+mod settle;
+mod store;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub(crate) use origin::Origin;
+pub(crate) use render::render;
+pub(crate) use settle::{Change, Retention, Settled, settle};
+pub(crate) use store::Store;
+
+use crate::findings::{Finding, Outcome};
+
+const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "kubewarden");
+const FORMAT_VERSION: (&str, &str) = ("kubewarden.io/policyreport-version", "v2");
+
+/// The object that a report is about.
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Subject {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub api_version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+}
+
+/// A subject's namespace, and the name that its report would like to have.
+pub(crate) type Key = (String, String);
+
+impl Subject {
+    pub(crate) fn key(&self) -> Key {
+        // An extension API server may give its objects any UID, or none.
+        let usual = self.uid.len() == 36
+            && self
+                .uid
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+        let name = if usual {
+            self.uid.clone()
+        } else {
+            let identity = [&self.api_version, &self.kind, &self.name, &self.uid]
+                .map(String::as_str)
+                .join("\n");
+            hex::encode(aws_lc_rs::digest::digest(
+                &aws_lc_rs::digest::SHA256,
+                identity.as_bytes(),
+            ))
+        };
+        (self.namespace.clone(), name)
+    }
+}
+
+/// The result of one policy on the subject.
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    pub origin: Arc<Origin>,
+    pub outcome: Outcome,
+    pub message: Option<Arc<str>>,
+    /// When this result was first reached.
+    pub seconds: i64,
+    pub basis: Basis,
+}
+
+/// What a result rests on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// The subject as the report describes it, and nothing else.
+    Subject,
+    OutsideData,
+    /// An earlier version of the subject.
+    Stale,
+}
+
+impl Entry {
+    /// Whether that policy would say the same again of the same version of the subject.
+    pub(crate) fn holds_for(&self, origin: &Origin) -> bool {
+        self.basis == Basis::Subject
+            && matches!(self.outcome, Outcome::Pass | Outcome::Fail)
+            && self.origin.evaluates_like(origin)
+    }
+
+    fn reads_like(&self, other: &Self) -> bool {
+        (self.outcome, self.basis, &self.message) == (other.outcome, other.basis, &other.message)
+            && self.origin.reads_like(&other.origin)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Report {
+    pub subject: Subject,
+    pub entries: Vec<Entry>,
+}
+
+impl Report {
+    pub(crate) fn entry(&self, policy: &str) -> Option<&Entry> {
+        self.entries
+            .iter()
+            .find(|entry| entry.origin.policy == policy)
+    }
+
+    /// Takes in results from a second sight of the subject, as under another API version.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        let changed = other.subject.resource_version != self.subject.resource_version;
+        for mut entry in other.entries {
+            if changed {
+                entry.basis = Basis::Stale;
+            }
+            if self.entry(&entry.origin.policy).is_none() {
+                self.entries.push(entry);
+            }
+        }
+    }
+
+    pub(crate) fn findings(&self) -> impl Iterator<Item = Finding<'_>> {
+        self.entries.iter().map(|entry| Finding {
+            policy: &entry.origin.policy,
+            outcome: entry.outcome,
+            message: entry.message.as_deref().unwrap_or_default(),
+            severity: &entry.origin.severity,
+            kind: &self.subject.kind,
+            namespace: &self.subject.namespace,
+            name: &self.subject.name,
+            location: "",
+        })
+    }
+}
+
+/// A report that is in the cluster.
+#[derive(Debug)]
+pub(crate) struct Stored {
+    pub place: Place,
+    pub report: Report,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Place {
+    name: String,
+    resource_version: String,
+}
+
+/// Every stored report of ours that the run answers for.
+#[derive(Debug, Default)]
+pub(crate) struct Archive {
+    pub reports: std::collections::HashMap<Key, Stored>,
+    /// Second reports on a subject.
+    pub duplicates: Vec<Stored>,
+}
+
+/// One copy of each message.
+#[derive(Default)]
+pub(crate) struct Messages(HashSet<Arc<str>>);
+
+impl Messages {
+    pub(crate) fn share(&mut self, text: &str) -> Option<Arc<str>> {
+        if text.is_empty() {
+            return None;
+        }
+        Some(self.0.get(text).cloned().unwrap_or_else(|| {
+            let shared = Arc::<str>::from(text);
+            self.0.insert(shared.clone());
+            shared
+        }))
+    }
+}

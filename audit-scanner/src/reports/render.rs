@@ -1,0 +1,100 @@
+//! A report as JSON. Both report APIs take the same content.
+
+use serde_json::{Value, json};
+
+use super::{Basis, Entry, FORMAT_VERSION, MANAGED_BY, Place, Report};
+use crate::findings::{Counts, Outcome};
+use crate::options::ReportApi;
+
+pub(super) const OUTSIDE_DATA: &str = "outside-data";
+pub(super) const STALE: &str = "stale";
+
+/// `place` is where the report goes, if not under its own name as a new object.
+pub(crate) fn render(
+    report: &Report,
+    place: Option<&Place>,
+    api: ReportApi,
+    run_id: &str,
+    failures_only: bool,
+) -> Value {
+    let subject = &report.subject;
+    let collection = api.collection(&subject.namespace);
+    let entries = || {
+        report
+            .entries
+            .iter()
+            .filter(|entry| is_stored(entry, failures_only))
+    };
+    let mut summary = Counts::default();
+    entries().for_each(|entry| summary.add(entry.outcome));
+    let mut metadata = json!({
+        "name": place.map_or_else(|| subject.key().1, |place| place.name.clone()),
+        "labels": {
+            MANAGED_BY.0: MANAGED_BY.1,
+            FORMAT_VERSION.0: FORMAT_VERSION.1,
+            "kubewarden.io/audit-scanner-run-uid": run_id,
+        },
+    });
+    set_text(&mut metadata, "namespace", &subject.namespace);
+    set_text(
+        &mut metadata,
+        "resourceVersion",
+        place.map_or("", |place| &place.resource_version),
+    );
+    if !subject.uid.is_empty() {
+        metadata["ownerReferences"] = json!([{"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}]);
+    }
+    let mut rendered = json!({
+        "apiVersion": format!("{}/{}", collection.group, collection.version),
+        "kind": api.kind(&subject.namespace),
+        "scope": subject,
+        "summary": summary,
+    });
+    rendered["metadata"] = metadata;
+    rendered["results"] = entries().map(result).collect();
+    rendered
+}
+
+pub(super) fn is_stored(entry: &Entry, failures_only: bool) -> bool {
+    // An error may hide a failure, so it stays.
+    !failures_only || matches!(entry.outcome, Outcome::Fail | Outcome::Error)
+}
+
+fn result(entry: &Entry) -> Value {
+    let origin = &entry.origin;
+    let mut result = json!({
+        "source": "kubewarden",
+        "policy": origin.policy,
+        "result": entry.outcome,
+        "scored": true,
+        "resourceSelector": {},
+        "timestamp": {"seconds": entry.seconds, "nanos": 0},
+    });
+    set_text(&mut result, "category", &origin.category);
+    set_text(&mut result, "severity", &origin.severity);
+    set_text(
+        &mut result,
+        "message",
+        entry.message.as_deref().unwrap_or_default(),
+    );
+    result["properties"] = entry.properties();
+    result
+}
+
+impl Entry {
+    pub(crate) fn properties(&self) -> Value {
+        let mut properties = json!(self.origin.properties);
+        match self.basis {
+            Basis::Subject => {}
+            Basis::OutsideData => set_text(&mut properties, OUTSIDE_DATA, "true"),
+            Basis::Stale => set_text(&mut properties, STALE, "true"),
+        }
+        properties
+    }
+}
+
+fn set_text(object: &mut Value, field: &str, text: &str) {
+    if !text.is_empty() {
+        object[field] = text.into();
+    }
+}

@@ -1,0 +1,264 @@
+//! Decides what each report should say, from what it says and what the scan found.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::render::is_stored;
+use super::{Archive, Basis, Key, Place, Report, Stored};
+
+/// Which stored results stay although the scan did not reach them again.
+pub(crate) enum Retention {
+    /// The scan was incomplete, so the absence of a result proves nothing.
+    All,
+    /// These policies still exist, but could not be asked.
+    Policies(BTreeSet<String>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Change {
+    None,
+    Write,
+    Delete,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settled {
+    /// All that is known of the subject, including results that are not to be stored.
+    pub report: Report,
+    pub place: Option<Place>,
+    pub change: Change,
+}
+
+/// One decision for each subject that has a stored report or a fresh result, ordered by subject.
+pub(crate) fn settle(
+    mut archive: Archive,
+    fresh: HashMap<Key, Report>,
+    retention: &Retention,
+    failures_only: bool,
+) -> Vec<Settled> {
+    let mut settled = Vec::with_capacity(fresh.len().max(archive.reports.len()));
+    for (key, report) in fresh {
+        settled.push(settle_one(
+            archive.reports.remove(&key),
+            report,
+            retention,
+            failures_only,
+        ));
+    }
+    for stored in archive.reports.into_values() {
+        let unseen = Report {
+            subject: stored.report.subject.clone(),
+            entries: Vec::new(),
+        };
+        settled.push(settle_one(Some(stored), unseen, retention, failures_only));
+    }
+    if let Retention::Policies(_) = retention {
+        settled.extend(
+            archive
+                .duplicates
+                .into_iter()
+                .map(|Stored { place, report }| Settled {
+                    report: Report {
+                        entries: Vec::new(),
+                        ..report
+                    },
+                    place: Some(place),
+                    change: Change::Delete,
+                }),
+        );
+    }
+    settled.sort_unstable_by(|a, b| a.report.subject.cmp(&b.report.subject));
+    settled
+}
+
+fn settle_one(
+    stored: Option<Stored>,
+    mut report: Report,
+    retention: &Retention,
+    failures_only: bool,
+) -> Settled {
+    let (place, before) = stored.map(|stored| (stored.place, stored.report)).unzip();
+    let before = before.unwrap_or_default();
+    let same_subject = before.subject == report.subject;
+    for earlier in &before.entries {
+        let policy = &earlier.origin.policy;
+        match report
+            .entries
+            .iter_mut()
+            .find(|entry| entry.origin.policy == *policy)
+        {
+            Some(entry) if entry.reads_like(earlier) => *entry = earlier.clone(),
+            Some(_) => {}
+            None if matches!(retention, Retention::Policies(held) if !held.contains(policy)) => {}
+            None => {
+                let basis = if same_subject {
+                    earlier.basis
+                } else {
+                    Basis::Stale
+                };
+                report.entries.push(super::Entry {
+                    basis,
+                    ..earlier.clone()
+                });
+            }
+        }
+    }
+    report
+        .entries
+        .sort_by(|a, b| a.origin.policy.cmp(&b.origin.policy));
+
+    let to_store: Vec<_> = report
+        .entries
+        .iter()
+        .filter(|entry| is_stored(entry, failures_only))
+        .collect();
+    let unchanged = same_subject
+        && to_store.len() == before.entries.len()
+        && to_store.iter().all(|entry| {
+            before
+                .entry(&entry.origin.policy)
+                .is_some_and(|earlier| entry.reads_like(earlier))
+        });
+    let change = match (to_store.is_empty(), &place) {
+        (true, Some(_)) => Change::Delete,
+        (true, None) => Change::None,
+        (false, _) if unchanged => Change::None,
+        (false, _) => Change::Write,
+    };
+    Settled {
+        report,
+        place,
+        change,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::super::read::Reader;
+    use super::super::{Entry, Origin, Subject, render};
+    use super::*;
+    use crate::findings::Outcome::{self, Error, Fail, Pass};
+    use crate::options::ReportApi;
+
+    const COMPLETE: Retention = Retention::Policies(BTreeSet::new());
+
+    fn report(version: &str, results: &[(&str, Outcome)]) -> Report {
+        let entry = |&(policy, outcome): &(&str, Outcome)| Entry {
+            origin: Arc::new(Origin {
+                policy: policy.into(),
+                ..Origin::default()
+            }),
+            outcome,
+            message: (outcome != Pass).then(|| "a \"reason\"\n".into()),
+            seconds: 2,
+            basis: Basis::Subject,
+        };
+        Report {
+            subject: Subject {
+                name: "web".into(),
+                resource_version: version.into(),
+                ..Subject::default()
+            },
+            entries: results.iter().map(entry).collect(),
+        }
+    }
+
+    /// The report as the next run reads it back.
+    fn stored(mut report: Report) -> Option<Stored> {
+        report
+            .entries
+            .iter_mut()
+            .for_each(|entry| entry.seconds = 1);
+        let text = render(&report, None, ReportApi::OpenReports, "run", false).to_string();
+        Some(Reader::default().read(&text).unwrap())
+    }
+
+    fn results(settled: &Settled) -> Vec<(&str, i64, Basis)> {
+        let entries = settled.report.entries.iter();
+        entries
+            .map(|entry| (entry.origin.policy.as_str(), entry.seconds, entry.basis))
+            .collect()
+    }
+
+    #[test]
+    fn the_same_results_in_any_order_are_not_written_again() {
+        let mut before = report("1", &[("a", Pass), ("b", Fail)]);
+        before.entries[1].basis = Basis::OutsideData;
+        let mut again = before.clone();
+        again.entries.reverse();
+        assert_eq!(
+            settle_one(stored(before), again, &COMPLETE, false).change,
+            Change::None
+        );
+    }
+
+    #[test]
+    fn only_a_changed_result_gets_a_new_time() {
+        let before = stored(report("1", &[("a", Pass), ("b", Fail)]));
+        let settled = settle_one(
+            before,
+            report("2", &[("a", Pass), ("b", Pass)]),
+            &COMPLETE,
+            false,
+        );
+        assert_eq!(settled.change, Change::Write);
+        assert_eq!(
+            results(&settled),
+            [("a", 1, Basis::Subject), ("b", 2, Basis::Subject)]
+        );
+    }
+
+    #[test]
+    fn a_finding_goes_only_on_the_word_of_a_complete_scan() {
+        let change = |retention| {
+            settle_one(
+                stored(report("1", &[("a", Fail)])),
+                report("1", &[]),
+                &retention,
+                false,
+            )
+            .change
+        };
+        assert_eq!(change(Retention::All), Change::None);
+        assert_eq!(
+            change(Retention::Policies(["a".into()].into())),
+            Change::None
+        );
+        assert_eq!(change(COMPLETE), Change::Delete);
+    }
+
+    #[test]
+    fn a_result_kept_from_an_older_object_is_marked_stale() {
+        let before = stored(report("1", &[("a", Pass), ("b", Pass)]));
+        let settled = settle_one(before, report("2", &[("a", Pass)]), &Retention::All, false);
+        assert_eq!(results(&settled)[1], ("b", 1, Basis::Stale));
+        assert_eq!(
+            stored(settled.report).unwrap().report.entries[1].basis,
+            Basis::Stale
+        );
+    }
+
+    #[test]
+    fn with_failures_only_a_clean_object_has_no_report() {
+        let change = |before, outcome| {
+            settle_one(
+                before,
+                report("1", &[("a", outcome), ("b", Pass)]),
+                &COMPLETE,
+                true,
+            )
+            .change
+        };
+        assert_eq!(change(None, Pass), Change::None);
+        assert_eq!(change(None, Error), Change::Write);
+        assert_eq!(
+            change(stored(report("1", &[("a", Fail)])), Fail),
+            Change::None
+        );
+        assert_eq!(
+            change(stored(report("1", &[("a", Fail)])), Pass),
+            Change::Delete
+        );
+    }
+}

@@ -1,0 +1,286 @@
+//! One run, from start to summary.
+//!
+//! Everything is evaluated before any report is written, because only then is it known whether
+//! the scan was complete, and so whether a finding may be removed.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::Deserialize;
+use wasmgate_api::matching::Labels;
+
+use crate::cluster::{Catalog, Cluster, Collection};
+use crate::evaluate::Evaluation;
+use crate::findings::Gap;
+use crate::options::{Extent, Options, ReportApi};
+use crate::output::Audit;
+use crate::plan::{Namespaces, Plan, is_ignored};
+use crate::policies::Roster;
+use crate::reports::{Archive, Retention, Settled, Store, Subject, settle};
+use crate::summary::{Summary, publish};
+use crate::{progress, servers};
+
+/// Audits the cluster, or stops early when `interrupt` resolves. Whatever goes wrong once the run
+/// has started is part of its outcome.
+pub async fn audit(
+    config: kube::Config,
+    options: Options,
+    interrupt: impl Future<Output = ()>,
+) -> Result<Audit, Box<kube::Error>> {
+    let cluster = Cluster::new(config, options.retry_timeout)?;
+    let mut run = Run {
+        cluster: &cluster,
+        options: &options,
+        summary: Summary::start(&options),
+        api: options.report_api.unwrap_or(ReportApi::OpenReports),
+        settled: Vec::new(),
+    };
+    tokio::select! {
+        () = run.work() => {}
+        () = interrupt => run.note([Gap::fault("the run", "it was interrupted")]),
+    }
+    let Run {
+        summary,
+        api,
+        settled,
+        ..
+    } = run;
+    let mut audit = Audit::new(summary, settled, api, options.failures_only);
+    if options.store
+        && let Err(gap) = publish(&cluster, &options, &audit.summary).await
+    {
+        audit.add_fault(gap);
+    }
+    Ok(audit)
+}
+
+struct Run<'a> {
+    cluster: &'a Cluster,
+    options: &'a Options,
+    summary: Summary,
+    api: ReportApi,
+    settled: Vec<Settled>,
+}
+
+/// What the cluster has, as far as the run looks.
+struct Territory {
+    catalog: Catalog,
+    namespaces: Namespaces,
+}
+
+impl Run<'_> {
+    async fn work(&mut self) {
+        if self.options.store {
+            // From here on, a run that is killed reads as unfinished. If this write fails, the last one tells.
+            publish(self.cluster, self.options, &self.summary)
+                .await
+                .ok();
+        }
+        if let Err(gap) = self.scan().await {
+            self.note([gap]);
+        }
+    }
+
+    async fn scan(&mut self) -> Result<(), Gap> {
+        let (cluster, options) = (self.cluster, self.options);
+        servers::check_files(options).map_err(|cause| Gap::fault("TLS settings", cause))?;
+        let territory = self.survey().await?;
+        let Roster {
+            candidates,
+            held,
+            gaps,
+        } = Roster::load(cluster).await;
+        self.note(gaps);
+        let plan = Plan::new(
+            &candidates,
+            &territory.catalog,
+            &territory.namespaces,
+            &options.coverage,
+        );
+        self.note(plan.gaps);
+
+        if options.report_api.is_none() && territory.serves(ReportApi::PolicyReport) {
+            self.api = ReportApi::PolicyReport;
+        }
+        let store = Store {
+            cluster,
+            options,
+            api: self.api,
+        };
+        let archive =
+            match options.store && (territory.serves(self.api) || !plan.listings.is_empty()) {
+                true => territory
+                    .load(&store)
+                    .await
+                    .map_err(|gap| self.note([gap]))
+                    .ok(),
+                false => None,
+            };
+        // Writing without knowing what is there could wipe out findings.
+        let may_write = archive.is_some();
+        let archive = archive.unwrap_or_default();
+
+        let namespaces = &territory.namespaces;
+        let progress = progress::counter("Checking objects");
+        let evaluation = Evaluation {
+            cluster,
+            options,
+            candidates: &candidates,
+            namespaces,
+            archive: &archive,
+            progress: &progress,
+        };
+        let results = evaluation.run(&plan.listings).await;
+        drop(progress);
+        self.note(results.gaps);
+        (self.summary.evaluated, self.summary.reused) = (results.evaluated, results.reused);
+
+        let retention = if self.summary.has_fault() {
+            Retention::All
+        } else {
+            Retention::Policies(held)
+        };
+        self.settled = settle(archive, results.reports, &retention, options.failures_only);
+        if may_write {
+            let applied = store
+                .apply(&self.settled, &progress::bar("Writing reports"))
+                .await;
+            (self.summary.reports_written, self.summary.reports_deleted) =
+                (applied.written, applied.deleted);
+            self.note(applied.faults);
+            self.retire_older_api(&territory).await;
+        }
+        Ok(())
+    }
+
+    async fn survey(&mut self) -> Result<Territory, Gap> {
+        #[derive(Deserialize)]
+        struct Namespace {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            name: String,
+            #[serde(default)]
+            labels: Labels,
+        }
+        let catalog = self
+            .cluster
+            .discover()
+            .await
+            .map_err(|error| Gap::fault("API discovery", error))?;
+        let collection = Collection {
+            group: "",
+            version: "v1",
+            plural: "namespaces",
+            namespace: None,
+        };
+        let listed = self.cluster.list::<Namespace>(collection).await;
+        let listed = listed
+            .map_err(|error| Gap::fault(collection.name(), collection.explain("list", &error)))?;
+        let coverage = &self.options.coverage;
+        let all = listed
+            .into_iter()
+            .map(|namespace| (namespace.metadata.name, namespace.metadata.labels));
+        let (namespaces, others): (Namespaces, Namespaces) =
+            all.partition(|(name, _)| coverage.includes(name));
+        match &coverage.extent {
+            Extent::Namespace(name) if namespaces.is_empty() => {
+                return Err(Gap::fault(format!("namespace {name}"), "it does not exist"));
+            }
+            Extent::Everything => self.note(
+                others
+                    .keys()
+                    .map(|name| Gap::skipped(format!("namespace {name}"), "it is ignored")),
+            ),
+            Extent::Namespace(_) | Extent::ClusterScoped => {}
+        }
+        Ok(Territory {
+            catalog,
+            namespaces,
+        })
+    }
+
+    /// After a move to OpenReports, our reports in the older API would show each finding twice.
+    async fn retire_older_api(&mut self, territory: &Territory) {
+        let api = ReportApi::PolicyReport;
+        if self.api == api || !territory.serves(api) || self.summary.has_fault() {
+            return;
+        }
+        let store = Store {
+            cluster: self.cluster,
+            options: self.options,
+            api,
+        };
+        let faults = match territory.load(&store).await {
+            Ok(archive) => {
+                let settled = settle(
+                    archive,
+                    HashMap::new(),
+                    &Retention::Policies(BTreeSet::new()),
+                    false,
+                );
+                let applied = store
+                    .apply(&settled, &progress::bar("Removing older reports"))
+                    .await;
+                self.summary.reports_deleted += applied.deleted;
+                applied.faults
+            }
+            Err(gap) => vec![gap],
+        };
+        self.note(faults.into_iter().map(|gap| Gap {
+            fault: false,
+            ..gap
+        }));
+    }
+
+    fn note(&mut self, gaps: impl IntoIterator<Item = Gap>) {
+        self.summary.not_covered.extend(gaps);
+    }
+}
+
+impl Territory {
+    fn serves(&self, api: ReportApi) -> bool {
+        let reports = api.collection("");
+        let mut served = self.catalog.families.iter().flatten();
+        served.any(|served| served.group == reports.group && served.version == reports.version)
+    }
+
+    /// The stored reports that this run answers for.
+    async fn load(&self, store: &Store<'_>) -> Result<Archive, Gap> {
+        if !self.serves(store.api) {
+            let reason = "its CRDs are not installed; install them, choose another --report-kind, or use --disable-store";
+            return Err(Gap::fault(store.api.collection("").group, reason));
+        }
+        let coverage = &store.options.coverage;
+        let ignored = self
+            .catalog
+            .families
+            .iter()
+            .filter(|family| is_ignored(family, coverage));
+        let ignored: Vec<_> = ignored
+            .flatten()
+            .map(|served| (served.api_version(), &served.kind))
+            .collect();
+        let covered = |Subject {
+                           namespace,
+                           api_version,
+                           kind,
+                           name,
+                           ..
+                       }: &Subject| {
+            (namespace.is_empty() || self.namespaces.contains_key(namespace))
+                && !coverage.ignores_object(api_version, kind, name)
+                && !ignored
+                    .iter()
+                    .any(|ignored| ignored.0 == *api_version && ignored.1 == kind)
+        };
+        let ours = self
+            .namespaces
+            .keys()
+            .map(String::as_str)
+            .filter(|name| coverage.shard.owns(name));
+        store
+            .load(ours, covered, &progress::counter("Reading reports"))
+            .await
+    }
+}

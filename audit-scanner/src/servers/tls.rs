@@ -1,0 +1,58 @@
+//! The HTTPS client, made from whatever the certificate files hold now.
+
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::{Certificate, Client, Identity};
+
+use crate::options::ServerOptions;
+use crate::retry::with_causes;
+
+pub(super) fn client(options: &ServerOptions) -> Result<Client, String> {
+    let mut builder = Client::builder()
+        // A Service balances connections, so several of them reach several replicas.
+        .http1_only()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(5))
+        .tcp_keepalive(Duration::from_secs(15))
+        .tls_danger_accept_invalid_certs(options.skip_verification);
+    let in_cluster = options.url.is_none();
+    if in_cluster {
+        builder = builder.no_proxy();
+    }
+    if let Some(path) = &options.ca_file {
+        let roots = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
+        if roots.is_empty() {
+            return Err(format!("{} holds no PEM certificate", path.display()));
+        }
+        // No public CA has any business vouching for a Service.
+        builder = if in_cluster {
+            builder.tls_certs_only(roots)
+        } else {
+            builder.tls_certs_merge(roots)
+        };
+    }
+    if let Some((certificate, key)) = &options.identity {
+        let pem = [read(certificate)?, read(key)?].join(&b'\n');
+        let identity = Identity::from_pem(&pem).map_err(|_| {
+            format!(
+                "{} and {} are not a PEM certificate and its key",
+                certificate.display(),
+                key.display()
+            )
+        })?;
+        builder = builder.identity(identity);
+    }
+    builder
+        .build()
+        .map_err(|error| format!("cannot set up TLS: {}", with_causes(&error)))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let bytes =
+        std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(&bytes)
+        .to_vec())
+}

@@ -1,0 +1,257 @@
+//! What a run says of itself.
+
+mod publish;
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wasmgate_api::text::{one_line, shorten};
+
+pub(crate) use publish::publish;
+
+use crate::findings::{Counts, CountsByName, Gap, worst_first};
+use crate::options::{Extent, Options};
+
+/// These limits keep a stored summary well within the size of a ConfigMap.
+const MAX_STORED_NAMES: usize = 1000;
+const MAX_STORED_GAPS: usize = 200;
+const MAX_STORED_REASON: usize = 1000;
+
+/// The order is the one in which shards' states outweigh each other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    Complete,
+    /// Also what a killed run leaves behind.
+    #[default]
+    Running,
+    Incomplete,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Summary {
+    pub run_id: String,
+    pub state: State,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub scope: String,
+    /// Objects that have a result.
+    pub objects: u64,
+    pub evaluated: u64,
+    pub reused: u64,
+    pub reports_written: u64,
+    pub reports_deleted: u64,
+    pub totals: Counts,
+    pub by_policy: CountsByName,
+    pub by_namespace: CountsByName,
+    pub not_covered: BTreeSet<Gap>,
+    /// Whether some of the three lists above were cut short.
+    pub truncated: bool,
+}
+
+impl Summary {
+    pub(crate) fn start(options: &Options) -> Self {
+        Self {
+            run_id: options.run_id.clone(),
+            started_at: now(),
+            scope: match &options.coverage.extent {
+                Extent::Everything => "cluster".to_owned(),
+                Extent::ClusterScoped => "cluster-scoped resources".to_owned(),
+                Extent::Namespace(name) => format!("namespace {name}"),
+            },
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn has_fault(&self) -> bool {
+        self.not_covered.iter().any(|gap| gap.fault)
+    }
+
+    pub(crate) fn finish(&mut self) {
+        self.finished_at = Some(now());
+        self.state = if self.has_fault() {
+            State::Incomplete
+        } else {
+            State::Complete
+        };
+    }
+
+    /// Adds another shard of the same run.
+    fn merge(&mut self, other: Self) {
+        self.state = self.state.max(other.state);
+        self.started_at = self.started_at.min(other.started_at);
+        self.finished_at = self
+            .finished_at
+            .zip(other.finished_at)
+            .map(|(ours, theirs)| ours.max(theirs));
+        self.objects += other.objects;
+        self.evaluated += other.evaluated;
+        self.reused += other.reused;
+        self.reports_written += other.reports_written;
+        self.reports_deleted += other.reports_deleted;
+        self.totals += other.totals;
+        for (ours, theirs) in [
+            (&mut self.by_policy, other.by_policy),
+            (&mut self.by_namespace, other.by_namespace),
+        ] {
+            theirs
+                .into_iter()
+                .for_each(|(name, counts)| *ours.entry(name).or_default() += counts);
+        }
+        self.not_covered.extend(other.not_covered);
+        self.truncated |= other.truncated;
+    }
+
+    /// Keeps the faults, and the names with the most trouble.
+    fn abridged(&self) -> Self {
+        let worst = |counts| -> CountsByName {
+            worst_first(counts)
+                .into_iter()
+                .take(MAX_STORED_NAMES)
+                .map(|(name, counts)| (name.clone(), *counts))
+                .collect()
+        };
+        let brief = |gap: &Gap| Gap {
+            reason: shorten(&gap.reason, MAX_STORED_REASON).into_owned(),
+            ..gap.clone()
+        };
+        Self {
+            by_policy: worst(&self.by_policy),
+            by_namespace: worst(&self.by_namespace),
+            not_covered: self
+                .not_covered
+                .iter()
+                .rev()
+                .take(MAX_STORED_GAPS)
+                .map(brief)
+                .collect(),
+            truncated: self.truncated
+                || self.by_policy.len().max(self.by_namespace.len()) > MAX_STORED_NAMES
+                || self.not_covered.len() > MAX_STORED_GAPS,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn headline(&self) -> String {
+        let Counts {
+            pass,
+            fail,
+            error,
+            skip,
+            ..
+        } = self.totals;
+        let totals = format!(
+            "{} objects: {pass} pass, {fail} fail, {error} error, {skip} skip.",
+            self.objects
+        );
+        match self.state {
+            State::Running => "The audit has not finished.".to_owned(),
+            State::Incomplete => {
+                format!("The audit is incomplete, and earlier findings are kept. {totals}")
+            }
+            State::Complete if self.objects == 0 => {
+                "There is nothing to audit: no active policy applies to any object.".to_owned()
+            }
+            State::Complete => format!("The audit is complete. {totals}"),
+        }
+    }
+}
+
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    now.round(jiff::Unit::Millisecond).unwrap_or(now)
+}
+
+/// For people.
+impl Display for Summary {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(width) = self
+            .by_policy
+            .keys()
+            .map(|name| name.len().clamp(6, 300))
+            .max()
+        {
+            writeln!(
+                out,
+                "{:width$}  {:>7}  {:>7}  {:>7}  {:>7}",
+                "POLICY", "PASS", "FAIL", "ERROR", "SKIP"
+            )?;
+            for (
+                name,
+                Counts {
+                    pass,
+                    fail,
+                    error,
+                    skip,
+                    ..
+                },
+            ) in worst_first(&self.by_policy)
+            {
+                writeln!(
+                    out,
+                    "{:width$}  {pass:>7}  {fail:>7}  {error:>7}  {skip:>7}",
+                    one_line(name)
+                )?;
+            }
+            writeln!(out)?;
+        }
+        for gap in &self.not_covered {
+            let label = if gap.fault { "FAULT" } else { "Not covered" };
+            writeln!(
+                out,
+                "{label}: {}: {}",
+                one_line(&gap.subject),
+                one_line(&gap.reason)
+            )?;
+        }
+        let Self {
+            evaluated,
+            reused,
+            reports_written,
+            reports_deleted,
+            ..
+        } = self;
+        writeln!(
+            out,
+            "Results: {evaluated} evaluated, {reused} reused. Reports: {reports_written} written, {reports_deleted} deleted."
+        )?;
+        writeln!(out, "{}", self.headline())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_summary_fits_a_config_map_and_keeps_its_fault() {
+        let mut summary = Summary::default();
+        for number in 0..5000 {
+            let counts = Counts {
+                pass: 100_000,
+                fail: number,
+                ..Counts::default()
+            };
+            summary.by_policy.insert(format!("{number:0>330}"), counts);
+            summary
+                .by_namespace
+                .insert(format!("{number:0>63}"), counts);
+            summary
+                .not_covered
+                .insert(Gap::skipped(format!("{number:0>330}"), "x".repeat(5000)));
+        }
+        summary.not_covered.insert(Gap::fault("", "forbidden"));
+        let stored = summary.abridged();
+        assert!(serde_json::to_string_pretty(&stored).unwrap().len() < 1 << 20);
+        assert!(stored.truncated && stored.has_fault());
+        assert!(
+            stored
+                .by_namespace
+                .values()
+                .all(|counts| counts.fail >= 4000)
+        );
+    }
+}
