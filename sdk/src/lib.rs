@@ -1,1 +1,66 @@
 //! The library that Wasmgate policies are written with.
+//!
+//! A policy is one settings type and one function. Its module speaks plain waPC, so it also runs
+//! on Kubewarden.
+//!
+//! ```
+//! use wasmgate_sdk::{Policy, Request, Result, Verdict, json, testing};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! #[serde(deny_unknown_fields)]
+//! struct Settings {
+//!     /// Every image must start with this.
+//!     prefix: String,
+//! }
+//!
+//! impl Policy for Settings {
+//!     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
+//!         request.check_pod(verdict, |pod, verdict| {
+//!             for container in pod.spec().all_containers() {
+//!                 if !container.image().starts_with(&self.prefix) {
+//!                     verdict.deny(container.field(&["image"]), "is not one of ours");
+//!                 }
+//!             }
+//!             Ok(())
+//!         })
+//!     }
+//! }
+//!
+//! wasmgate_sdk::policy!(Settings);
+//!
+//! let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"image": "nginx"}]}});
+//! let outcome = testing::create(pod).evaluate::<Settings>(json!({"prefix": "example.com/"}))?;
+//! assert_eq!(outcome.message, "spec.containers[0].image: is not one of ours");
+//! # Ok::<(), wasmgate_sdk::Error>(())
+//! ```
+
+mod error;
+mod guest;
+pub mod host;
+mod json;
+mod mutation;
+mod policy;
+mod request;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
+mod values;
+mod verdict;
+pub mod views;
+
+pub use error::{Error, Result};
+pub use json::{Document, Field, Json, Kind};
+pub use policy::Policy;
+pub use request::{Operation, Request};
+pub use serde_json::{Value, json};
+pub use values::{Glob, Image, ImagePattern, Quantity};
+pub use verdict::Verdict;
+
+/// What [`policy!`] expands to calls. Not for use by hand.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::guest::Guest;
+    #[cfg(target_family = "wasm")]
+    pub use crate::guest::wapc::{call, init};
+    #[cfg(not(target_family = "wasm"))]
+    pub use crate::testing::schema::check_schema_file;
+}

@@ -1,0 +1,199 @@
+//! The request under review.
+
+use crate::error::fault;
+use crate::views::{Container, GroupVersionKind, Metadata, Pod, UserInfo};
+use crate::{Json, Result, Verdict};
+
+/// What the client is doing to the object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// There is an object and no old one. Audits and scans present objects this way.
+    Create,
+    /// There is an object and an old one.
+    Update,
+    /// There is only an old object.
+    Delete,
+    /// The object holds the options of an `exec`, `attach`, `proxy` or port forward.
+    Connect,
+}
+
+/// An AdmissionRequest, or any JSON value for a raw policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    json: Json<'a>,
+}
+
+impl<'a> Request<'a> {
+    /// The whole request.
+    pub fn json(&self) -> Json<'a> {
+        self.json
+    }
+
+    /// The operation.
+    pub fn operation(&self) -> Operation {
+        match self.json.get("operation").text() {
+            "CREATE" => Operation::Create,
+            "UPDATE" => Operation::Update,
+            "DELETE" => Operation::Delete,
+            "CONNECT" => Operation::Connect,
+            _ => {
+                fault("cannot read operation: expected CREATE, UPDATE, DELETE or CONNECT".into());
+                Operation::Create
+            }
+        }
+    }
+
+    /// The type of the object.
+    pub fn kind(&self) -> GroupVersionKind<'a> {
+        self.json.get("kind").into()
+    }
+
+    /// The plural name of the resource, such as `pods`.
+    pub fn resource(&self) -> &'a str {
+        self.json.at(&["resource", "resource"]).text()
+    }
+
+    /// The subresource, such as `ephemeralcontainers`, or the empty string.
+    pub fn subresource(&self) -> &'a str {
+        self.json.get("subResource").text()
+    }
+
+    /// The name of the object. Empty while the API server has yet to generate it.
+    pub fn name(&self) -> &'a str {
+        match self.json.get("name").text() {
+            "" => self.metadata().name(),
+            name => name,
+        }
+    }
+
+    /// The namespace of the object. Empty for cluster-wide objects other than Namespaces.
+    pub fn namespace(&self) -> &'a str {
+        match self.json.get("namespace").text() {
+            "" => self.metadata().namespace(),
+            namespace => namespace,
+        }
+    }
+
+    /// Who is asking.
+    pub fn user(&self) -> UserInfo<'a> {
+        self.json.get("userInfo").into()
+    }
+
+    /// Whether the API server will discard the result.
+    pub fn is_dry_run(&self) -> bool {
+        self.json.get("dryRun").as_bool() == Some(true)
+    }
+
+    /// The object as it would be stored. Unset on deletion.
+    pub fn object(&self) -> Json<'a> {
+        self.json.get("object")
+    }
+
+    /// The object as it is stored now. Unset on creation.
+    pub fn old_object(&self) -> Json<'a> {
+        self.json.get("oldObject")
+    }
+
+    /// The metadata of the object.
+    pub fn metadata(&self) -> Metadata<'a> {
+        self.object().get("metadata").into()
+    }
+
+    /// The object, if the request creates or updates it and is not about its status alone.
+    pub fn written_object(&self) -> Option<Json<'a>> {
+        let writes = matches!(self.operation(), Operation::Create | Operation::Update);
+        if !writes || self.subresource() == "status" {
+            return None;
+        }
+        let object = self.object();
+        if !object.is_set() {
+            fault("cannot read the request: it has no object".into());
+            return None;
+        }
+        Some(object)
+    }
+
+    /// The Pod being written, or the pod template of a workload of any kind.
+    ///
+    /// Custom resources count as workloads when they have `spec.template.spec.containers`.
+    pub fn pod(&self) -> Option<Pod<'a>> {
+        Pod::find(self.kind(), self.written_object()?)
+    }
+
+    /// The same as [`pod`](Self::pod), from the old object of an update.
+    pub fn old_pod(&self) -> Option<Pod<'a>> {
+        Pod::find(self.kind(), self.replaced_object()?)
+    }
+
+    /// The containers that the request adds to a Pod: all of them on creation, and the new
+    /// ephemeral ones on an update. These are the containers that a mutation may change.
+    pub fn added_containers(&self) -> impl Iterator<Item = Container<'a>> + Clone + use<'a> {
+        let pod = self.pod().filter(|pod| !pod.is_template());
+        let old = self.old_pod();
+        let containers = pod.into_iter().flat_map(|pod| pod.spec().all_containers());
+        containers.filter(move |new| {
+            old.is_none_or(|old| (old.spec().all_containers()).all(|old| old.name() != new.name()))
+        })
+    }
+
+    /// Runs `check` on the object being written. An update is denied only for violations that
+    /// the old object did not have, so an object that is older than the policy can still be
+    /// repaired step by step, and can lose its finalizers.
+    ///
+    /// Violations are compared by field and reason, so name the offending value in the reason.
+    pub fn check_object(
+        &self,
+        verdict: &mut Verdict,
+        check: impl Fn(Json<'a>, &mut Verdict) -> Result<()>,
+    ) -> Result<()> {
+        match self.written_object() {
+            Some(object) => check_change(object, || self.replaced_object(), verdict, &check),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs `check` on [`pod`](Self::pod), if there is one, and forgives old violations as
+    /// [`check_object`](Self::check_object) does.
+    ///
+    /// A template whose spec changes is forgiven nothing, since its new Pods would be refused.
+    pub fn check_pod(
+        &self,
+        verdict: &mut Verdict,
+        check: impl Fn(Pod<'a>, &mut Verdict) -> Result<()>,
+    ) -> Result<()> {
+        let Some(pod) = self.pod() else {
+            return Ok(());
+        };
+        let forgivable = |old: &Pod<'a>| !pod.is_template() || *old.spec() == *pod.spec();
+        check_change(pod, || self.old_pod().filter(forgivable), verdict, &check)
+    }
+
+    pub(crate) fn new(json: Json<'a>) -> Self {
+        Self { json }
+    }
+
+    fn replaced_object(&self) -> Option<Json<'a>> {
+        Some(self.old_object()).filter(|old| old.is_set() && self.operation() == Operation::Update)
+    }
+}
+
+fn check_change<T>(
+    new: T,
+    old: impl FnOnce() -> Option<T>,
+    verdict: &mut Verdict,
+    check: &dyn Fn(T, &mut Verdict) -> Result<()>,
+) -> Result<()> {
+    let before = verdict.violation_count();
+    check(new, verdict)?;
+    if verdict.violation_count() > before
+        && let Some(old) = old()
+    {
+        // An old object that cannot be read excuses nothing, and must not block its own repair.
+        let mut earlier = Verdict::for_comparison();
+        if crate::error::catch_faults(|| check(old, &mut earlier)).is_ok() {
+            verdict.forgive(before, &earlier);
+        }
+    }
+    Ok(())
+}

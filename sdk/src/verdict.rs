@@ -1,0 +1,178 @@
+//! What a policy decides, and its form on the wire.
+
+use serde::Serialize;
+
+use crate::error::fault;
+use crate::json::{Anchor, write_string};
+use crate::mutation::{self, Action, Edit};
+use crate::{Field, Json, Result};
+
+/// A denial lists this many violations and counts the rest.
+const MAX_LISTED: usize = 200;
+
+/// The outcome of one evaluation, built up by the policy. It accepts until something is denied.
+///
+/// The message of a denial is its violations, each as `FIELD: REASON`, joined by `; `.
+#[derive(Debug)]
+pub struct Verdict {
+    /// The value that mutations change. Without one they are discarded.
+    target: Option<Anchor>,
+    violations: Vec<String>,
+    code: Option<u16>,
+    warnings: Vec<String>,
+    audit_annotations: Vec<(String, String)>,
+    edits: Vec<Edit>,
+}
+
+impl Verdict {
+    /// Denies the request because of one field. Call it once for each violation.
+    pub fn deny<'a>(&mut self, field: impl Into<Field<'a>>, reason: impl AsRef<str>) {
+        self.violations
+            .push(violation(field.into(), reason.as_ref()));
+    }
+
+    /// Denies the request for a reason that concerns no single field.
+    pub fn reject(&mut self, reason: impl Into<String>) {
+        self.violations.push(reason.into());
+    }
+
+    /// Sets the HTTP status code of a denial.
+    pub fn set_code(&mut self, code: u16) {
+        self.code = Some(code);
+    }
+
+    /// Whether anything has been denied so far.
+    pub fn is_denied(&self) -> bool {
+        !self.violations.is_empty()
+    }
+
+    /// Adds a warning, which the client shows whether or not the request is accepted.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.warnings.push(warning.into());
+    }
+
+    /// Adds an annotation to the request's entry in the API server's audit log.
+    pub fn audit(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        let key = key.into();
+        self.audit_annotations.retain(|entry| entry.0 != key);
+        self.audit_annotations.push((key, value.into()));
+    }
+
+    /// Mutates the object: sets a field, creating the objects on the way to it.
+    ///
+    /// Mutations apply in order, once the policy has returned, and leave every other field as it
+    /// was. The request itself keeps showing the original. A denial drops them.
+    pub fn set<'a>(&mut self, field: impl Into<Field<'a>>, value: impl Serialize) {
+        let action = serde_json::to_string(&value).map(Action::Set);
+        self.edit(field.into(), action);
+    }
+
+    /// Mutates the object: adds an item to the end of an array, creating the array if need be.
+    pub fn append<'a>(&mut self, field: impl Into<Field<'a>>, item: impl Serialize) {
+        let action = serde_json::to_string(&item).map(Action::Append);
+        self.edit(field.into(), action);
+    }
+
+    /// Mutates the object: removes a member of an object or an item of an array, if it is there.
+    pub fn remove<'a>(&mut self, field: impl Into<Field<'a>>) {
+        self.edit(field.into(), Ok(Action::Remove));
+    }
+
+    pub(crate) fn new(target: Json<'_>) -> Self {
+        Self {
+            target: Some(target.anchor()),
+            ..Self::for_comparison()
+        }
+    }
+
+    /// A verdict that only collects violations, to compare another with.
+    pub(crate) fn for_comparison() -> Self {
+        Self {
+            target: None,
+            violations: Vec::new(),
+            code: None,
+            warnings: Vec::new(),
+            audit_annotations: Vec::new(),
+            edits: Vec::new(),
+        }
+    }
+
+    pub(crate) fn violation_count(&self) -> usize {
+        self.violations.len()
+    }
+
+    /// Drops the violations, from position `from` on, that `earlier` has too.
+    pub(crate) fn forgive(&mut self, from: usize, earlier: &Self) {
+        // A heap sorts with a fraction of the code that `sort` adds to a module.
+        let known: std::collections::BinaryHeap<&String> = earlier.violations.iter().collect();
+        let known = known.into_sorted_vec();
+        let mut recent = self.violations.split_off(from);
+        recent.retain(|violation| known.binary_search(&violation).is_err());
+        self.violations.append(&mut recent);
+    }
+
+    fn edit(&mut self, field: Field<'_>, action: serde_json::Result<Action>) {
+        let Some(target) = self.target else { return };
+        match (field.steps_from(target), action) {
+            (Some(steps), Ok(action)) => self.edits.push(Edit { steps, action }),
+            (_, Err(error)) => fault(format!("cannot mutate {field}: {error}")),
+            (None, _) => fault(format!(
+                "cannot mutate at \"{field}\": name the field from a value that is present in the request's object"
+            )),
+        }
+    }
+
+    /// The reply to `validate`.
+    pub(crate) fn encode(&self, target: Json<'_>) -> Result<Vec<u8>> {
+        let mut out;
+        if self.is_denied() {
+            let message = self.message();
+            out = Vec::with_capacity(message.len() + 128);
+            out.extend_from_slice(br#"{"accepted":false,"message":"#);
+            write_string(&mut out, &message);
+            if let Some(code) = self.code {
+                out.extend_from_slice(format!(r#","code":{code}"#).as_bytes());
+            }
+        } else {
+            out = Vec::with_capacity(32);
+            out.extend_from_slice(br#"{"accepted":true"#);
+            if !self.edits.is_empty() {
+                out.extend_from_slice(br#","mutated_object":"#);
+                mutation::apply(target, &self.edits, &mut out)?;
+            }
+        }
+        if !self.warnings.is_empty() {
+            out.extend_from_slice(br#","warnings":"#);
+            serde_json::to_writer(&mut out, &self.warnings)?;
+        }
+        if !self.audit_annotations.is_empty() {
+            out.extend_from_slice(br#","audit_annotations":"#);
+            let entries = self
+                .audit_annotations
+                .iter()
+                .map(|(key, value)| (key, value));
+            serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut out), entries)?;
+        }
+        out.push(b'}');
+        Ok(out)
+    }
+
+    fn message(&self) -> String {
+        let listed = self.violations.len().min(MAX_LISTED);
+        let message = self.violations[..listed].join("; ");
+        match self.violations.len() - listed {
+            0 => message,
+            rest => format!("{message}; and {rest} more"),
+        }
+    }
+}
+
+fn violation(field: Field<'_>, reason: &str) -> String {
+    let mut text = String::with_capacity(reason.len() + 80);
+    field.write_path(&mut text);
+    if !text.is_empty() {
+        text.push_str(": ");
+    }
+    text.push_str(reason);
+    text
+}
