@@ -1,0 +1,23 @@
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    resources: [services]
+    operations: [CREATE, UPDATE]
+mutating: false
+annotations:
+  io.kubewarden.policy.title: services
+  io.kubewarden.policy.description: Limits the types of Services and the external IPs that they claim.
+  io.kubewarden.policy.severity: high
+  io.kubewarden.policy.category: Networking
+  io.kubewarden.policy.license: Apache-2.0
+  io.kubewarden.policy.usage: |
+    ```yaml
+    settings:
+      allowedTypes: [ClusterIP, LoadBalancer]
+      allowedExternalIPs: [192.0.2.0/28, "2001:db8::1"]
+    ```
+
+    A Service that lists an address in `externalIPs` receives the cluster's traffic to that address,
+    whoever owns it. With no settings the policy refuses every external IP and admits every type.
+
+    A Service that is older than the policy keeps its type and its addresses through updates.

@@ -1,0 +1,52 @@
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    resources: [pods, pods/ephemeralcontainers, replicationcontrollers]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [apps]
+    apiVersions: [v1]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [batch]
+    apiVersions: [v1]
+    resources: [jobs, cronjobs]
+    operations: [CREATE, UPDATE]
+mutating: true
+hostCapabilities: [oci/v2/verify]
+annotations:
+  io.kubewarden.policy.title: verify-images
+  io.kubewarden.policy.description: Admits only images with valid Sigstore signatures, and can pin the verified digest.
+  io.kubewarden.policy.severity: high
+  io.kubewarden.policy.category: Supply chain
+  io.kubewarden.policy.license: Apache-2.0
+  io.kubewarden.policy.usage: |
+    ```yaml
+    settings:
+      signatures:
+        - image: ghcr.io/example/*
+          githubActions: {owner: example}
+        - image: registry.example.com/*
+          keyless:
+            - {issuer: "https://accounts.example.com", subject: release@example.com}
+          annotations: {env: prod}
+    ```
+
+    The settings are those of Kubewarden's `verify-image-signatures`. Each entry of `signatures` has
+    one of `pubKeys`, `keyless`, `keylessPrefix`, `githubActions` and `certificates`, and an image must
+    satisfy every entry that it matches. An image that matches none is admitted with no registry
+    call. Init containers, `kubectl debug` containers and image volumes are covered.
+
+    A pattern matches an image as it is written, and also in its full form: `docker.io/library/*`
+    covers `nginx`, and `ghcr.io/example/app` covers each of its tags and digests.
+
+    Digests are pinned on Pods only, never on a workload's template. For a multi-platform image the
+    index is verified and pinned. Pinning needs a mutating policy; with `modifyImagesWithDigest: false`
+    the policy can be a validating one, which sees each Pod after all mutations. An update is judged
+    only on the images that it changes, so a registry that is down never blocks scaling or deletion.
+
+    | The denial says | Meaning |
+    |---|---|
+    | `no signature` | The registry has no signature for the image |
+    | `signed by someone else` | It has signatures, and none satisfies the entry |
+    | `registry unreachable` | The server could not reach the registry |
+    | `not authorised` | The registry refused the server's credentials |

@@ -1,0 +1,190 @@
+//! The settings of Kubewarden's `verify-image-signatures`, and the rules that they become.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use wasmgate_sdk::host::sigstore::Signer;
+use wasmgate_sdk::{Glob, Image, ImagePattern};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Settings {
+    /// Who must have signed which images.
+    #[schemars(with = "Vec<Entry>")]
+    pub(crate) signatures: Vec<Rule>,
+    /// Add the verified digest to each image of a Pod, so that moving the tag cannot change it.
+    #[serde(default = "yes")]
+    pub(crate) modify_images_with_digest: bool,
+    /// Written by Kubewarden's settings form. It has no effect.
+    #[serde(rename = "rule")]
+    _form_choice: Option<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Entry")]
+pub(crate) struct Rule {
+    as_written: Glob,
+    in_full: ImagePattern,
+    /// All of them must have signed.
+    pub(crate) signers: Vec<Signer>,
+    pub(crate) annotations: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Entry {
+    /// The images that this entry applies to. `*` stands for any text.
+    image: String,
+    /// PEM public keys, all of which must have signed.
+    pub_keys: Option<Vec<String>>,
+    /// Identities, all of which must have signed.
+    keyless: Option<Vec<Identity>>,
+    /// Like `keyless`, for subjects that are URLs below a prefix.
+    keyless_prefix: Option<Vec<IdentityPrefix>>,
+    /// A GitHub Actions workflow that must have signed.
+    github_actions: Option<Workflow>,
+    /// PEM certificates, all of whose keys must have signed.
+    certificates: Option<Vec<String>>,
+    /// The PEM chain that `certificates` must lead to, root last. Without it they are trusted.
+    certificate_chain: Option<Vec<String>>,
+    /// With `certificates`, the signature must have a transparency-log entry.
+    require_rekor_bundle: Option<bool>,
+    /// Annotations that the signatures must carry.
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Identity {
+    /// The OIDC issuer.
+    issuer: String,
+    /// The exact email address or URI.
+    subject: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct IdentityPrefix {
+    /// The OIDC issuer.
+    issuer: String,
+    /// The URL that the subject must be below.
+    #[serde(alias = "url_prefix")]
+    url_prefix: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Workflow {
+    /// The user or organisation that owns the repository.
+    owner: String,
+    /// The repository. Any of the owner's if left out.
+    repo: Option<String>,
+}
+
+impl Rule {
+    /// Kubewarden matches the text alone, which another spelling of the same image slips past.
+    pub(crate) fn applies_to(&self, image: &str) -> bool {
+        self.as_written.matches(image)
+            || Image::parse(image).is_ok_and(|image| self.in_full.matches(&image))
+    }
+}
+
+impl TryFrom<Entry> for Rule {
+    type Error = String;
+
+    fn try_from(entry: Entry) -> Result<Self, String> {
+        if entry.image.is_empty() {
+            return Err("image must not be empty".into());
+        }
+        Ok(Self {
+            signers: entry.signers()?,
+            as_written: Glob::new(&entry.image),
+            in_full: entry.image.into(),
+            annotations: entry.annotations.unwrap_or_default(),
+        })
+    }
+}
+
+impl Entry {
+    fn signers(&self) -> Result<Vec<Signer>, String> {
+        let chain = self
+            .certificate_chain
+            .as_deref()
+            .filter(|chain| !chain.is_empty());
+        let logged = self.require_rekor_bundle == Some(true);
+        if self.certificates.is_none() && (chain.is_some() || logged) {
+            return Err(
+                "certificateChain and requireRekorBundle apply only to certificates".into(),
+            );
+        }
+        let ways = (
+            &self.pub_keys,
+            &self.keyless,
+            &self.keyless_prefix,
+            &self.github_actions,
+        );
+        let signer = match (ways, &self.certificates) {
+            ((Some(keys), None, None, None), None) => Signer::keys(pems("pubKeys", keys)?),
+            ((None, Some(identities), None, None), None) => {
+                let pairs = identities
+                    .iter()
+                    .map(|each| (&*each.issuer, &*each.subject));
+                Signer::keyless(filled("keyless", pairs)?)
+            }
+            ((None, None, Some(prefixes), None), None) => {
+                let pairs = prefixes
+                    .iter()
+                    .map(|each| (&*each.issuer, &*each.url_prefix));
+                Signer::keyless_prefix(filled("keylessPrefix", pairs)?)
+            }
+            ((None, None, None, Some(Workflow { owner, repo })), None) => {
+                if owner.is_empty() {
+                    return Err("githubActions.owner must not be empty".into());
+                }
+                Signer::github_actions(owner, repo.as_deref())
+            }
+            ((None, None, None, None), Some(certificates)) => {
+                let chain = chain
+                    .map(|chain| pems("certificateChain", chain))
+                    .transpose()?;
+                let certificates = pems("certificates", certificates)?.iter();
+                return Ok(certificates
+                    .map(|pem| Signer::certificate(pem, chain, logged))
+                    .collect());
+            }
+            _ => {
+                let ways = "pubKeys, keyless, keylessPrefix, githubActions and certificates";
+                return Err(format!("set exactly one of {ways}"));
+            }
+        };
+        Ok(vec![signer])
+    }
+}
+
+fn pems<'a>(key: &str, texts: &'a [String]) -> Result<&'a [String], String> {
+    let is_pem = |text: &String| text.contains("-----BEGIN ") && text.contains("-----END ");
+    if texts.iter().any(|text| text.contains("PRIVATE KEY-----")) {
+        return Err(format!("{key} holds a private key; give the public one"));
+    }
+    match texts.iter().position(|text| !is_pem(text)) {
+        Some(index) => Err(format!("{key}[{index}] is not PEM text")),
+        None if texts.is_empty() => Err(format!("{key} must not be empty")),
+        None => Ok(texts),
+    }
+}
+
+fn filled<'a>(
+    key: &str,
+    pairs: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Result<Vec<(&'a str, &'a str)>, String> {
+    let pairs: Vec<_> = pairs.collect();
+    if pairs.is_empty() || pairs.iter().any(|(a, b)| a.is_empty() || b.is_empty()) {
+        return Err(format!("{key} must not be empty, nor have an empty value"));
+    }
+    Ok(pairs)
+}

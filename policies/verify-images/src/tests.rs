@@ -1,0 +1,151 @@
+use wasmgate_sdk::host::sigstore::Signer;
+use wasmgate_sdk::testing::{self, FakeHost, Outcome, Review};
+use wasmgate_sdk::{Value, json};
+
+use crate::settings::Settings;
+
+const KEY: &str = "-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----";
+const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+const SIGNED: &str = "example.com/app:1";
+
+fn registry() -> FakeHost {
+    let host = FakeHost::install();
+    host.sign(SIGNED, DIGEST, &Signer::keys([KEY]), &[]);
+    host
+}
+
+fn pod(spec: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "spec": spec})
+}
+
+fn running(image: &str) -> Value {
+    pod(json!({"containers": [{"image": image}]}))
+}
+
+fn settings(pattern: &str) -> Value {
+    json!({"signatures": [{"image": pattern, "pubKeys": [KEY]}]})
+}
+
+fn judge(review: Review) -> Outcome {
+    review
+        .evaluate::<Settings>(settings("example.com/*"))
+        .unwrap()
+}
+
+#[test]
+fn one_verification_pins_every_use_of_an_image_and_others_cause_no_call() {
+    let host = registry();
+    let using = |image: &str| {
+        pod(json!({
+            "initContainers": [{"image": image}],
+            "containers": [{"image": image}, {"image": "nginx"}],
+            "volumes": [{"image": {"reference": image}}],
+        }))
+    };
+    let outcome = judge(testing::create(using(SIGNED)));
+    assert_eq!(outcome.object, using(&format!("{SIGNED}@{DIGEST}")));
+    assert_eq!(host.calls().len(), 1);
+}
+
+#[test]
+fn templates_and_pods_with_pinning_off_are_verified_and_left_alone() {
+    let host = registry();
+    let job =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": running(SIGNED)}});
+    let outcome = judge(testing::create(job.clone()));
+    assert_eq!((outcome.accepted, outcome.object), (true, job));
+
+    let mut settings = settings("*");
+    settings["modifyImagesWithDigest"] = false.into();
+    let outcome = testing::create(running(SIGNED))
+        .evaluate::<Settings>(settings)
+        .unwrap();
+    assert_eq!((outcome.accepted, outcome.object), (true, running(SIGNED)));
+    assert_eq!(host.calls().len(), 2);
+}
+
+#[test]
+fn the_denial_carries_the_cause() {
+    let host = registry();
+    host.sign("example.com/other", DIGEST, &Signer::keys(["another"]), &[]);
+    let message = |image| judge(testing::create(running(image))).message;
+    assert_eq!(
+        message("example.com/bare"),
+        "spec.containers[0].image: verification of image example.com/bare failed: no signature"
+    );
+    assert!(message("example.com/other").ends_with("signed by someone else"));
+    host.fail("oci/v2/verify", "registry unreachable");
+    assert!(message(SIGNED).ends_with("registry unreachable"));
+}
+
+#[test]
+fn another_spelling_of_an_image_does_not_escape_its_rule() {
+    let _host = registry();
+    for (pattern, image) in [
+        ("docker.io/library/*", "nginx"),
+        ("nginx:*", "index.docker.io/library/nginx"),
+        ("example.com/*", "EXAMPLE.com:443/app"),
+        ("example.com/app:*", &format!("example.com/app@{DIGEST}")),
+        ("*/app*", "example.com/team/app:1"),
+    ] {
+        let outcome = testing::create(running(image)).evaluate::<Settings>(settings(pattern));
+        assert!(!outcome.unwrap().accepted, "{pattern} {image}");
+    }
+}
+
+#[test]
+fn an_update_is_judged_only_on_the_images_it_adds() {
+    let host = registry();
+    let old = running("example.com/bare");
+    assert!(judge(testing::update(old.clone(), old.clone())).accepted);
+    assert_eq!(host.calls(), []);
+
+    let debug = |image: &str| {
+        let mut new = old.clone();
+        new["spec"]["ephemeralContainers"] = json!([{"image": image}]);
+        judge(testing::update(old.clone(), new).subresource("ephemeralcontainers"))
+    };
+    assert!(!debug("example.com/bare").accepted);
+    let spec = &debug(SIGNED).object["spec"];
+    assert_eq!(
+        spec["ephemeralContainers"][0]["image"],
+        format!("{SIGNED}@{DIGEST}")
+    );
+    assert_eq!(spec["containers"], old["spec"]["containers"]);
+}
+
+#[test]
+fn every_matching_entry_must_hold_for_the_same_digest() {
+    let prefix = json!([{"issuer": "i", "urlPrefix": "u"}]);
+    for (mut entry, signer) in [
+        (
+            json!({"keyless": [{"issuer": "i", "subject": "s"}]}),
+            Signer::keyless([("i", "s")]),
+        ),
+        (
+            json!({"keylessPrefix": prefix}),
+            Signer::keyless_prefix([("i", "u")]),
+        ),
+        (
+            json!({"githubActions": {"owner": "o", "repo": "r"}}),
+            Signer::github_actions("o", Some("r")),
+        ),
+        (
+            json!({"certificates": [KEY], "certificateChain": [KEY], "requireRekorBundle": true}),
+            Signer::certificate(KEY, Some(&[KEY.into()]), true),
+        ),
+    ] {
+        entry["image"] = "*".into();
+        entry["annotations"] = json!({"env": "prod"});
+        let settings = json!({"signatures": [{"image": "*", "pubKeys": [KEY]}, entry]});
+        let accepted = |digest, env| {
+            let host = registry();
+            host.sign(SIGNED, digest, &signer, &[("env", env)]);
+            let outcome = testing::create(running(SIGNED)).evaluate::<Settings>(settings.clone());
+            outcome.unwrap().accepted
+        };
+        assert!(accepted(DIGEST, "prod"), "{settings}");
+        assert!(!accepted(DIGEST, "test"), "{settings}");
+        assert!(!accepted("sha256:other", "prod"), "{settings}");
+    }
+}
