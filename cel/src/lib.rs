@@ -1,1 +1,32 @@
 //! Kubernetes' dialect of CEL, for guests and the host alike.
+//!
+//! An expression passes through `syntax` (text to tree), `compile` (names, types and macros) and
+//! `eval`. Objects stay JSON text, which `value` reads in place. Nothing here reads a clock or
+//! draws a random number, and the cluster is reached only through [`Cluster`].
+//!
+//! ```
+//! use wasmgate_cel::{Bindings, Document, Program};
+//!
+//! let program = Program::condition("object.spec.replicas <= 5")?;
+//! let request = Document::new(r#"{"object": {"spec": {"replicas": 3}}}"#);
+//! assert!(program.test(&Bindings::new(&request))?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod admission;
+mod cluster;
+mod compile;
+mod error;
+mod eval;
+mod library;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use cluster::Cluster;
+pub use compile::Program;
+pub use error::{CompileError, EvalError};
+pub use eval::Bindings;
+pub use library::canonical_quantity;
+pub use value::Document;

@@ -1,0 +1,163 @@
+//! A whole CEL policy, judged as the API server judges a ValidatingAdmissionPolicy.
+
+mod judge;
+mod parameters;
+mod spec;
+
+pub use self::judge::{Judgement, Outcome};
+use self::parameters::Parameters;
+pub use self::spec::Spec;
+use self::spec::{FailurePolicy, Reason};
+use crate::compile::{Program, Scope};
+
+/// A variable can use those before it, so this bounds the depth of evaluation.
+const MAX_VARIABLES: usize = 256;
+
+#[derive(Debug)]
+pub struct Policy {
+    conditions: Vec<Expression>,
+    variables: Vec<(String, Program)>,
+    validations: Vec<Validation>,
+    annotations: Vec<(String, Expression)>,
+    parameters: Option<Parameters>,
+    ignores_failures: bool,
+}
+
+#[derive(Debug)]
+struct Expression {
+    source: String,
+    program: Program,
+}
+
+#[derive(Debug)]
+struct Validation {
+    test: Expression,
+    message: String,
+    computed_message: Option<Program>,
+    code: u16,
+}
+
+impl Policy {
+    /// The error names the setting at fault, and the position if it is an expression.
+    pub fn compile(spec: &Spec) -> Result<Self, String> {
+        let params = spec.param_kind.is_some();
+        let variables = compile_variables(spec)?;
+        let scope = Scope {
+            variables: &variables,
+            params,
+        };
+        let conditions = each("matchConditions", &spec.match_conditions, |condition| {
+            Expression::compile("expression", &condition.expression, scope, &["bool"])
+        })?;
+        let validations = each("validations", &spec.validations, |v| {
+            Validation::compile(v, scope)
+        })?;
+        let annotations = each("auditAnnotations", &spec.audit_annotations, |annotation| {
+            let source = &annotation.value_expression;
+            let value = Expression::compile("valueExpression", source, scope, &["string", "null"])?;
+            Ok((annotation.key.clone(), value))
+        })?;
+        if validations.is_empty() && annotations.is_empty() {
+            return Err("validations: needs at least one item".into());
+        }
+        let parameters = match (&spec.param_kind, &spec.param_ref) {
+            (Some(kind), Some(reference)) => Some(Parameters::new(kind, reference)?),
+            _ => None,
+        };
+        Ok(Self {
+            conditions,
+            variables,
+            validations,
+            annotations,
+            parameters,
+            ignores_failures: spec.failure_policy == Some(FailurePolicy::Ignore),
+        })
+    }
+
+    /// Whether a request is admitted when the outcome is a failure.
+    pub fn ignores_failures(&self) -> bool {
+        self.ignores_failures
+    }
+}
+
+impl Expression {
+    fn compile(
+        field: &str,
+        source: &str,
+        scope: Scope<'_>,
+        wanted: &[&str],
+    ) -> Result<Self, String> {
+        let program = Program::compile(source, scope, wanted);
+        Ok(Self {
+            source: source.trim().into(),
+            program: program.map_err(|error| format!("{field}: {error}"))?,
+        })
+    }
+}
+
+impl Validation {
+    fn compile(spec: &spec::Validation, scope: Scope<'_>) -> Result<Self, String> {
+        let test = Expression::compile("expression", &spec.expression, scope, &["bool"])?;
+        let message = match spec.message.as_deref().unwrap_or_default().trim() {
+            "" => format!("failed expression: {}", test.source),
+            lines if lines.contains('\n') => return Err("message: must be one line".into()),
+            line => line.into(),
+        };
+        let computed = spec
+            .message_expression
+            .iter()
+            .find(|source| !source.is_empty());
+        let computed = computed
+            .map(|source| Expression::compile("messageExpression", source, scope, &["string"]));
+        Ok(Self {
+            test,
+            message,
+            computed_message: computed.transpose()?.map(|expression| expression.program),
+            code: match spec.reason.unwrap_or(Reason::Invalid) {
+                Reason::Invalid => 400,
+                Reason::Unauthorized => 401,
+                Reason::Forbidden => 403,
+                Reason::RequestEntityTooLarge => 413,
+            },
+        })
+    }
+}
+
+fn compile_variables(spec: &Spec) -> Result<Vec<(String, Program)>, String> {
+    let mut variables: Vec<(String, Program)> = Vec::new();
+    each("variables", &spec.variables, |variable| {
+        let name = &variable.name;
+        if !name.starts_with(|c: char| !c.is_ascii_digit())
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        {
+            return Err(format!("name: '{name}' is not a CEL identifier"));
+        }
+        if variables.iter().any(|earlier| earlier.0 == *name) {
+            return Err(format!("name: '{name}' is defined twice"));
+        }
+        if variables.len() == MAX_VARIABLES {
+            return Err(format!(
+                "name: a policy takes at most {MAX_VARIABLES} variables"
+            ));
+        }
+        let scope = Scope {
+            variables: &variables,
+            params: spec.param_kind.is_some(),
+        };
+        let compiled = Expression::compile("expression", &variable.expression, scope, &[])?;
+        variables.push((name.clone(), compiled.program));
+        Ok(())
+    })?;
+    Ok(variables)
+}
+
+fn each<S, T>(
+    field: &str,
+    items: &Option<Vec<S>>,
+    mut compile: impl FnMut(&S) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let items = items.iter().flatten().enumerate();
+    items
+        .map(|(index, item)| compile(item).map_err(|error| format!("{field}[{index}].{error}")))
+        .collect()
+}

@@ -1,0 +1,234 @@
+//! Resolves names, checks types and expands macros, so that mistakes are found at load.
+
+mod calls;
+mod macros;
+mod types;
+
+use self::types::Type;
+use crate::error::{CompileError, EvalError, Mistake, mistake};
+use crate::eval::{Bindings, Global, Node};
+use crate::syntax::{self, Expr, Form, Literal};
+
+/// A checked expression, ready to be evaluated many times.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) root: Node,
+    yields: Type,
+    uses_authorizer: bool,
+}
+
+/// The names that an expression may use besides the request's.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scope<'a> {
+    pub(crate) variables: &'a [(String, Program)],
+    pub(crate) params: bool,
+}
+
+impl Program {
+    /// Compiles a match condition: a boolean over `object`, `oldObject`, `request`,
+    /// `namespaceObject` and `authorizer`.
+    pub fn condition(source: &str) -> Result<Self, CompileError> {
+        Self::compile(source, Scope::default(), &["bool"])
+    }
+
+    pub fn test(&self, bindings: &Bindings<'_>) -> Result<bool, EvalError> {
+        let value = bindings.evaluate(&self.root);
+        value.and_then(|value| value.truth()).map_err(EvalError)
+    }
+
+    /// Whether the expression asks what the caller may do.
+    pub fn uses_authorizer(&self) -> bool {
+        self.uses_authorizer
+    }
+
+    /// `wanted` lists the types that the expression may have. Empty means any.
+    pub(crate) fn compile(
+        source: &str,
+        scope: Scope<'_>,
+        wanted: &[&str],
+    ) -> Result<Self, CompileError> {
+        let compile = || {
+            let mut compiler = Compiler {
+                scope,
+                locals: Vec::new(),
+                uses_authorizer: false,
+            };
+            let (root, yields) = compiler.expr(&syntax::parse(source)?)?;
+            if !wanted.is_empty() && yields.name != "any" && !wanted.contains(&yields.name) {
+                let wanted = wanted.join(" or ");
+                let hint = match yields.name {
+                    "dyn" => "; compare it with a value or convert it",
+                    _ => "",
+                };
+                return mistake(0, format!("must evaluate to {wanted}, not {yields}{hint}"));
+            }
+            Ok(Self {
+                root,
+                yields,
+                uses_authorizer: compiler.uses_authorizer,
+            })
+        };
+        compile().map_err(|mistake| mistake.locate(source))
+    }
+}
+
+type Compiled = Result<(Node, Type), Mistake>;
+
+struct Compiler<'a, 's> {
+    scope: Scope<'a>,
+    /// The names bound by the macros around the current expression, outermost first.
+    locals: Vec<(&'s str, Type)>,
+    uses_authorizer: bool,
+}
+
+const TYPE_NAMES: &str = "bool bytes double int list map null_type optional_type string type uint \
+                          google.protobuf.Duration google.protobuf.Timestamp net.CIDR net.IP";
+
+impl<'s> Compiler<'_, 's> {
+    fn expr(&mut self, expr: &Expr<'s>) -> Compiled {
+        if let Some(known) = self.named(expr)? {
+            return Ok(known);
+        }
+        match &expr.form {
+            Form::Literal(literal) => Ok(constant(literal)),
+            Form::Name(name) => mistake(expr.at, undeclared(name)),
+            Form::Select {
+                of,
+                field,
+                optional,
+            } => self.select(expr.at, of, field, *optional),
+            Form::Call { name, method, args } => self.call(expr.at, name, *method, args),
+            Form::List(items) => self.list(items, true),
+            Form::Map(entries) => self.map(entries),
+        }
+    }
+
+    /// Compiles an expression that must have the type called `wanted`.
+    fn typed(&mut self, expr: &Expr<'s>, wanted: &str) -> Compiled {
+        let (node, found) = self.expr(expr)?;
+        if found.name != wanted && !found.is_open() {
+            return mistake(expr.at, format!("expected {wanted} but found {found}"));
+        }
+        Ok((node, found))
+    }
+
+    /// Resolves a name, which may have dots in it.
+    fn named(&mut self, expr: &Expr<'s>) -> Result<Option<(Node, Type)>, Mistake> {
+        let Some(name) = expr.dotted_name() else {
+            return Ok(None);
+        };
+        let (first, rest) = name.split_once('.').unwrap_or((&name, ""));
+        if let Some(index) = self.locals.iter().rposition(|local| local.0 == first) {
+            let local = (Node::Local(index), self.locals[index].1.clone());
+            return Ok(rest.is_empty().then_some(local));
+        }
+        if first == "variables" && !rest.is_empty() && !rest.contains('.') {
+            return self.variable(expr.at, rest).map(Some);
+        }
+        let (global, kind) = match &*name {
+            "object" => (Global::Field("object"), "dyn"),
+            "oldObject" => (Global::Field("oldObject"), "dyn"),
+            "request" => (Global::Request, "Request"),
+            "namespaceObject" => (Global::Namespace, "Namespace"),
+            "params" if self.scope.params => (Global::Params, "dyn"),
+            "authorizer" => (Global::Authorizer, "Authorizer"),
+            "authorizer.requestResource" => (Global::RequestResource, "ResourceCheck"),
+            _ => {
+                let known = TYPE_NAMES.split(' ').find(|known| *known == name);
+                return Ok(known.map(|name| (Node::Type(name), Type::named("type"))));
+            }
+        };
+        self.uses_authorizer |= first == "authorizer";
+        Ok(Some((Node::Global(global), Type::named(kind))))
+    }
+
+    fn variable(&self, at: usize, name: &str) -> Compiled {
+        let variables = self.scope.variables;
+        let Some(index) = variables.iter().position(|variable| variable.0 == name) else {
+            return mistake(at, format!("no variable '{name}' is defined before this"));
+        };
+        Ok(match &variables[index].1 {
+            // Inlined, so that a pattern kept in a variable is compiled at load too.
+            Program {
+                root: Node::Constant(literal),
+                ..
+            } => constant(literal),
+            Program { yields, .. } => (Node::Variable(index), yields.clone()),
+        })
+    }
+
+    fn select(&mut self, at: usize, of: &Expr<'s>, field: &str, optional: bool) -> Compiled {
+        let (of, container) = self.expr(of)?;
+        let Some(mut found) = container.unwrapped().field(field) else {
+            return mistake(at, format!("{container} has no field '{field}'"));
+        };
+        if optional || container.name == "optional" {
+            found = found.inside("optional");
+        }
+        let (of, field) = (Box::new(of), field.into());
+        Ok((
+            Node::Select {
+                of,
+                field,
+                optional,
+            },
+            found,
+        ))
+    }
+
+    fn list(&mut self, items: &[(Expr<'s>, bool)], uniform: bool) -> Compiled {
+        let mut all = Type::named(if uniform { "any" } else { "dyn" });
+        let mut nodes = Vec::new();
+        for (item, optional) in items {
+            nodes.push((self.member(item, *optional, &mut all)?, *optional));
+        }
+        Ok((Node::List(nodes), all.inside("list")))
+    }
+
+    fn map(&mut self, entries: &[(Expr<'s>, Expr<'s>, bool)]) -> Compiled {
+        let (mut keys, mut values) = (Type::named("any"), Type::named("any"));
+        let mut nodes = Vec::new();
+        for (key, value, optional) in entries {
+            let key = self.member(key, false, &mut keys)?;
+            nodes.push((key, self.member(value, *optional, &mut values)?, *optional));
+        }
+        Ok((Node::Map(nodes), Type::new("map", vec![keys, values])))
+    }
+
+    /// One part of a literal. Kubernetes wants all parts to have one type, which `all` tracks.
+    fn member(&mut self, expr: &Expr<'s>, optional: bool, all: &mut Type) -> Result<Node, Mistake> {
+        let (node, found) = if optional {
+            let (node, found) = self.typed(expr, "optional")?;
+            (node, found.unwrapped().clone())
+        } else {
+            self.expr(expr)?
+        };
+        let Some(joined) = all.join(&found) else {
+            return mistake(expr.at, format!("expected {all} but found {found}"));
+        };
+        *all = joined;
+        Ok(node)
+    }
+}
+
+fn constant(literal: &Literal) -> (Node, Type) {
+    let name = match literal {
+        Literal::Null => "null",
+        Literal::Bool(_) => "bool",
+        Literal::Int(_) => "int",
+        Literal::Uint(_) => "uint",
+        Literal::Double(_) => "double",
+        Literal::String(_) => "string",
+        Literal::Bytes(_) => "bytes",
+    };
+    (Node::Constant(literal.clone()), Type::named(name))
+}
+
+fn undeclared(name: &str) -> String {
+    let hint = match name {
+        "params" => "; it needs paramKind",
+        "kw" => "; the kw libraries are only in Kubewarden's cel-policy module",
+        _ => "",
+    };
+    format!("undeclared reference to '{name}'{hint}")
+}

@@ -1,0 +1,116 @@
+//! What the names in an expression stand for during one request.
+
+use std::cell::OnceCell;
+
+use super::{Evaluator, Global, Node};
+use crate::Program;
+use crate::cluster::{self, Cluster};
+use crate::error::Evaluated;
+use crate::library::{self, Context};
+use crate::value::{Document, Map, Value};
+
+type Lazy<'a> = OnceCell<Evaluated<Value<'a>>>;
+
+/// One request, ready to be asked about by any number of programs.
+pub struct Bindings<'a> {
+    request: &'a Document<'a>,
+    params: Value<'a>,
+    cluster: Option<&'a dyn Cluster>,
+    variables: &'a [(String, Program)],
+    computed: Vec<Lazy<'a>>,
+    namespace: Lazy<'a>,
+}
+
+/// The parts of a Namespace's metadata that the API server hides from expressions.
+const HIDDEN: [&str; 2] = ["managedFields", "ownerReferences"];
+
+impl<'a> Bindings<'a> {
+    /// `request` is an AdmissionRequest.
+    pub fn new(request: &'a Document<'a>) -> Self {
+        Self {
+            request,
+            params: Value::Null,
+            cluster: None,
+            variables: &[],
+            computed: Vec::new(),
+            namespace: Lazy::new(),
+        }
+    }
+
+    /// Makes `namespaceObject` and `authorizer` work.
+    pub fn with_cluster(mut self, cluster: &'a dyn Cluster) -> Self {
+        self.cluster = Some(cluster);
+        self
+    }
+
+    pub(crate) fn with_policy(
+        mut self,
+        variables: &'a [(String, Program)],
+        params: Value<'a>,
+    ) -> Self {
+        self.computed = vec![Lazy::new(); variables.len()];
+        (self.variables, self.params) = (variables, params);
+        self
+    }
+
+    /// Each expression, and each variable, has a cost limit of its own.
+    pub(crate) fn evaluate<'v>(&self, node: &'v Node) -> Evaluated<Value<'v>>
+    where
+        'a: 'v,
+    {
+        let mut evaluator = Evaluator {
+            bindings: self,
+            context: Context::new(self.cluster),
+            locals: Vec::new(),
+        };
+        let result = evaluator.eval(node);
+        // Unlike other errors, running out cannot be outweighed by the other side of an `||`.
+        evaluator.context.spend(0).and(result)
+    }
+
+    pub(super) fn variable(&self, index: usize) -> Evaluated<Value<'a>> {
+        // A variable can name only those before it, so this never re-enters the same cell.
+        let compute = || self.evaluate(&self.variables[index].1.root);
+        self.computed[index].get_or_init(compute).clone()
+    }
+
+    pub(super) fn global(&self, global: Global) -> Evaluated<Value<'a>> {
+        let request = self.request;
+        Ok(match global {
+            Global::Request => request.root(),
+            Global::Field(name) => request.root().field(name).unwrap_or(Value::Null),
+            Global::Params => self.params.clone(),
+            Global::Authorizer => library::authorizer(&request.root(), false),
+            Global::RequestResource => library::authorizer(&request.root(), true),
+            Global::Namespace => {
+                let fetch = || self.fetch_namespace(&request.root());
+                self.namespace.get_or_init(fetch).clone()?
+            }
+        })
+    }
+
+    fn fetch_namespace(&self, request: &Value<'_>) -> Evaluated<Value<'a>> {
+        let name = request.text_at(&["namespace"]);
+        // A request for a Namespace carries that namespace's own name.
+        let itself = &*request.text_at(&["kind", "kind"]) == "Namespace"
+            && request.text_at(&["kind", "group"]).is_empty();
+        if name.is_empty() || itself {
+            return Ok(Value::Null);
+        }
+        let text = cluster::get(self.cluster, ("v1", "Namespace"), None, &name)
+            .or_else(|cause| cluster::out_of_reach("namespaceObject", &cause))?;
+        let document = Document::new(&text);
+        let part = |name: &'static str| {
+            let mut entries = Vec::new();
+            if let Some(Value::Map(map)) = document.root().field(name) {
+                let shown = map
+                    .iter()
+                    .filter(|(k, _)| !HIDDEN.contains(&k.as_str().unwrap_or("")));
+                entries.extend(shown.map(|(key, value)| (key.detached(0), value.detached(3))));
+            }
+            (name.into(), Value::Map(Map::from_strings(entries)))
+        };
+        let parts = ["metadata", "spec", "status"].map(part);
+        Ok(Value::Map(Map::from_strings(parts.into())))
+    }
+}
