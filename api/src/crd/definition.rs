@@ -1,0 +1,125 @@
+//! The CustomResourceDefinitions, from which the chart's templates are generated.
+
+use serde_json::{Value, json};
+
+use super::{GROUP, Kind, VERSION, schema};
+
+const OLD_VERSION: &str = "v1alpha2";
+
+impl Kind {
+    pub fn definition(self) -> Value {
+        let mut versions = vec![self.version()];
+        if !self.is_group() {
+            versions.push(self.old_version());
+        }
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {
+                "name": format!("{}.{GROUP}", self.plural()),
+                // Deleting a definition would delete the users' policies with it.
+                "annotations": {"helm.sh/resource-policy": "keep"},
+                "labels": {
+                    "app.kubernetes.io/name": "wasmgate",
+                    "app.kubernetes.io/part-of": "kubewarden",
+                },
+            },
+            "spec": {
+                "group": GROUP,
+                "scope": if self.is_namespaced() { "Namespaced" } else { "Cluster" },
+                "names": {
+                    "kind": self.name(),
+                    "listKind": format!("{self}List"),
+                    "plural": self.plural(),
+                    "singular": self.name().to_ascii_lowercase(),
+                    "shortNames": [self.short_name()],
+                },
+                "versions": versions,
+            },
+        })
+    }
+
+    fn short_name(self) -> String {
+        let initials = self.name().chars().filter(char::is_ascii_uppercase);
+        initials
+            .map(|initial| initial.to_ascii_lowercase())
+            .collect()
+    }
+
+    fn version(self) -> Value {
+        let mut subresources = json!({"status": {}});
+        if self == Self::PolicyServer {
+            subresources["scale"] = json!({
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+                "labelSelectorPath": ".status.selector",
+            });
+        }
+        json!({
+            "name": VERSION,
+            "served": true,
+            "storage": true,
+            "subresources": subresources,
+            "additionalPrinterColumns": self.columns(),
+            "schema": {"openAPIV3Schema": schema::of(self)},
+        })
+    }
+
+    /// It has the whole schema: with a subset, a write through it would drop fields and skip rules.
+    fn old_version(self) -> Value {
+        let mut version = self.version();
+        version["name"] = json!(OLD_VERSION);
+        version["storage"] = json!(false);
+        version["deprecated"] = json!(true);
+        version["deprecationWarning"] = json!(format!(
+            "{GROUP}/{OLD_VERSION} is deprecated; use {GROUP}/{VERSION}"
+        ));
+        if self != Self::PolicyServer {
+            let spec = &mut version["schema"]["openAPIV3Schema"]["properties"]["spec"];
+            spec["properties"]["timeoutSeconds"]["minimum"] = json!(1);
+            let shown = [
+                "Policy Server",
+                "Mutating",
+                "Mode",
+                "Observed mode",
+                "Status",
+            ];
+            let mut columns = self.columns();
+            columns.retain(|column| shown.iter().any(|name| column["name"] == *name));
+            version["additionalPrinterColumns"] = json!(columns);
+        }
+        version
+    }
+
+    fn columns(self) -> Vec<Value> {
+        let column = |name, kind, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
+        let ready = column(
+            "Ready",
+            "string",
+            r#".status.conditions[?(@.type=="Ready")].status"#,
+        );
+        if self == Self::PolicyServer {
+            return vec![
+                column("Replicas", "string", ".spec.replicas"),
+                column("Image", "string", ".spec.image"),
+                ready,
+            ];
+        }
+        let annotation = |name, key| {
+            let path = format!(r".metadata.annotations['io\.kubewarden\.policy\.{key}']");
+            json!({"name": name, "type": "string", "jsonPath": path, "priority": 1})
+        };
+        vec![
+            column("Policy Server", "string", ".spec.policyServer"),
+            column("Mutating", "boolean", ".spec.mutating"),
+            column("BackgroundAudit", "boolean", ".spec.backgroundAudit"),
+            column("Mode", "string", ".spec.mode"),
+            column("Observed mode", "string", ".status.mode"),
+            column("Status", "string", ".status.policyStatus"),
+            column("Age", "date", ".metadata.creationTimestamp"),
+            ready,
+            annotation("Severity", "severity"),
+            annotation("Category", "category"),
+        ]
+    }
+}

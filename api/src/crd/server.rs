@@ -1,0 +1,108 @@
+//! The PolicyServer kind.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, EnvVar, PodSecurityContext, SecurityContext, Toleration,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::read::{self, Error, Metadata};
+use super::{Kind, PolicyServerStatus};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PolicyServer {
+    pub metadata: Metadata,
+    pub spec: PolicyServerSpec,
+    pub status: PolicyServerStatus,
+}
+
+impl PolicyServer {
+    pub fn from_value(object: &Value) -> Result<Self, Error> {
+        Ok(Self {
+            metadata: read::metadata(object)?,
+            spec: read::spec(object, Kind::PolicyServer)?,
+            status: read::status(object),
+        })
+    }
+
+    /// The name of a server's Service, Deployment, ConfigMap and Secret.
+    pub fn object_name(server: &str) -> String {
+        format!("policy-server-{server}")
+    }
+}
+
+// Parts that only pass through to the pod stay JSON; Kubernetes' types give them their schema.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicyServerSpec {
+    /// The container image. Wasmgate's own is used if this is unset or names Kubewarden's policy-server.
+    pub image: Option<String>,
+    /// The number of pods.
+    #[schemars(range(min = 0), extend("x-default" = 1))]
+    pub replicas: Option<i32>,
+    /// Creates a PodDisruptionBudget with this minimum.
+    #[schemars(with = "IntOrString")]
+    pub min_available: Option<Value>,
+    /// Creates a PodDisruptionBudget with this maximum.
+    #[schemars(with = "IntOrString")]
+    pub max_unavailable: Option<Value>,
+    /// Annotations for the Deployment and its pods.
+    pub annotations: BTreeMap<String, String>,
+    /// Labels for the Deployment and its pods. The controller's own take priority.
+    pub labels: BTreeMap<String, String>,
+    /// Variables for the container. They override the controller's.
+    #[schemars(with = "Vec<EnvVar>")]
+    pub env: Vec<Value>,
+    /// The identity with which policies read the cluster.
+    pub service_account_name: Option<String>,
+    /// A kubernetes.io/dockerconfigjson Secret with the credentials for pulling policy modules.
+    pub image_pull_secret: Option<String>,
+    /// Registries that may be reached without trusted TLS.
+    pub insecure_sources: Vec<String>,
+    /// Further certificate authorities for each registry, as PEM.
+    pub source_authorities: BTreeMap<String, Vec<String>>,
+    /// A ConfigMap whose key verification-config says who must have signed each module.
+    pub verification_config: Option<String>,
+    /// A ConfigMap whose key sigstore-trust-config holds a Sigstore ClientTrustConfig.
+    pub sigstore_trust_config: Option<String>,
+    /// Each one replaces the restricted default as a whole.
+    pub security_contexts: SecurityContexts,
+    /// Where the pods may run.
+    #[schemars(with = "Affinity")]
+    pub affinity: Option<Value>,
+    /// The taints that the pods tolerate.
+    #[schemars(with = "Vec<Toleration>")]
+    pub tolerations: Vec<Value>,
+    /// The pods' priority class.
+    pub priority_class_name: Option<String>,
+    /// The container's resource limits.
+    #[schemars(with = "BTreeMap<String, IntOrString>")]
+    pub limits: BTreeMap<String, Value>,
+    /// The container's resource requests.
+    #[schemars(with = "BTreeMap<String, IntOrString>")]
+    pub requests: BTreeMap<String, Value>,
+    /// The host calls open to namespaced policies. Unset means all of them, and an empty list none.
+    pub namespaced_policies_capabilities: Option<Vec<String>>,
+    /// The pods' TLS port; 8443 if unset.
+    #[schemars(range(min = 1, max = 65535))]
+    pub webhook_port: Option<i32>,
+    /// The pods' port for probes and metrics; 8081 if unset.
+    #[schemars(range(min = 1, max = 65535))]
+    pub readiness_probe_port: Option<i32>,
+    /// The Service's port for metrics; 8080 if unset.
+    #[schemars(range(min = 1, max = 65535))]
+    pub metrics_port: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SecurityContexts {
+    #[schemars(with = "SecurityContext")]
+    pub container: Option<Value>,
+    #[schemars(with = "PodSecurityContext")]
+    pub pod: Option<Value>,
+}
