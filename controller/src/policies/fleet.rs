@@ -1,0 +1,134 @@
+//! What a server's replicas say that they serve.
+
+use std::sync::Arc;
+
+use wasmgate_api::status::{LoadState, ModuleStatus, ServerStatus, Serving};
+
+use super::wanted::Revision;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fleet {
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Replica {
+    pub name: String,
+    pub role: Role,
+    /// Its latest `/status`, if it has ever answered.
+    pub report: Option<Arc<ServerStatus>>,
+    /// Why the latest attempt to read `/status` failed.
+    pub silence: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ready,
+    /// It has just started, and may be sent traffic at any moment.
+    Starting,
+    /// It is terminating, or has long failed to turn ready.
+    Aside,
+}
+
+impl Replica {
+    /// An API server keeps its connection to a pod that has left the Service, until the pod closes it.
+    fn can_take_traffic(&self) -> bool {
+        let answers_ready =
+            self.silence.is_none() && self.report.as_ref().is_some_and(|report| report.ready);
+        self.role != Role::Aside || answers_ready
+    }
+
+    fn serving(&self, id: &str, revision: &Revision) -> Option<&Serving> {
+        let serving = self.report.as_ref()?.policies.get(id)?.serving.as_ref()?;
+        (serving.revision == revision.name()).then_some(serving)
+    }
+
+    fn serves(&self, id: &str, revision: &Revision) -> bool {
+        self.serving(id, revision).is_some_and(|serving| {
+            revision.entry.body.modules().iter().all(|(member, spec)| {
+                spec.module_digest.is_none()
+                    || spec.module_digest.as_deref() == digest(&serving.modules, member)
+            })
+        })
+    }
+}
+
+impl Fleet {
+    pub(crate) fn ready(&self) -> usize {
+        self.replicas
+            .iter()
+            .filter(|replica| replica.role == Role::Ready)
+            .count()
+    }
+
+    fn taking_traffic(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas
+            .iter()
+            .filter(|replica| replica.can_take_traffic())
+    }
+
+    /// Whether every replica that can take traffic, at least one, serves this revision.
+    pub(super) fn serves(&self, id: &str, revision: &Revision) -> bool {
+        self.ready() > 0
+            && self
+                .taking_traffic()
+                .all(|replica| replica.serves(id, revision))
+    }
+
+    pub(super) fn serves_set(&self, name: &str) -> bool {
+        let has_it = |replica: &Replica| {
+            replica
+                .report
+                .as_ref()
+                .is_some_and(|report| report.sets.contains_key(name))
+        };
+        self.ready() > 0 && self.taking_traffic().all(has_it)
+    }
+
+    /// The modules of the first replica that has loaded this revision.
+    pub(super) fn first_modules(&self, id: &str, revision: &Revision) -> Option<&[ModuleStatus]> {
+        let serving = self
+            .taking_traffic()
+            .find_map(|replica| replica.serving(id, revision))?;
+        Some(&serving.modules)
+    }
+
+    /// Why a replica could not load this revision.
+    pub(super) fn failure(&self, id: &str, revision: &Revision) -> Option<&str> {
+        let mut answering = self
+            .replicas
+            .iter()
+            .filter(|replica| replica.silence.is_none());
+        answering.find_map(|replica| {
+            let policy = replica.report.as_ref()?.policies.get(id)?;
+            let failed =
+                policy.wanted_revision == revision.name() && policy.state == LoadState::Failed;
+            failed.then(|| policy.error.as_deref().unwrap_or("no reason was given"))
+        })
+    }
+
+    /// A ready replica that is known not to serve this revision.
+    pub(super) fn defector(&self, id: &str, revision: &Revision) -> Option<&Replica> {
+        self.replicas.iter().find(|replica| {
+            replica.role == Role::Ready
+                && replica.report.as_ref().is_some_and(|report| report.ready)
+                && !replica.serves(id, revision)
+        })
+    }
+
+    /// A ready replica whose state we cannot learn, which holds up every change.
+    pub(crate) fn silent(&self) -> Option<(&str, &str)> {
+        let mut ready = self
+            .replicas
+            .iter()
+            .filter(|replica| replica.role == Role::Ready);
+        ready.find_map(|replica| Some((replica.name.as_str(), replica.silence.as_deref()?)))
+    }
+}
+
+pub(super) fn digest<'a>(modules: &'a [ModuleStatus], member: &str) -> Option<&'a str> {
+    let module = modules
+        .iter()
+        .find(|module| module.member.as_deref().unwrap_or_default() == member)?;
+    Some(&module.digest)
+}

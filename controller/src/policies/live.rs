@@ -1,0 +1,158 @@
+//! The hooks that a server has in the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::render::{HOOK_ANNOTATION, SET_PATH, validating_name};
+use super::sets::SetRecord;
+use super::{Change, Millis};
+use crate::names::{CONTROLLER, MANAGED_BY, SERVER_LABEL, items, label, meta};
+
+/// How long an API server may take to start calling a hook, before its forerunner is removed.
+pub(super) const HANDOVER: Millis = 1_000;
+/// How long after writing a hook we say that it is enforced.
+pub(super) const ANNOUNCEMENT: Millis = 200;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LiveHooks {
+    /// By name.
+    pub(super) validating: BTreeMap<String, Arc<Value>>,
+    /// By name, which is the policy's id.
+    pub(super) mutating: BTreeMap<String, Arc<Value>>,
+    /// The names of mutating configurations that another server has yet to give up.
+    pub(super) taken: BTreeSet<String>,
+    /// When we added each set or mutating policy, if that was a moment ago.
+    added_at: BTreeMap<String, Millis>,
+}
+
+/// One hook that calls a policy.
+pub(super) struct Membership {
+    /// The set's name, or the id of a mutating policy.
+    pub target: String,
+    pub key: String,
+}
+
+impl LiveHooks {
+    pub(crate) fn observe(
+        &mut self,
+        server: &str,
+        validating: &[Arc<Value>],
+        mutating: &[Arc<Value>],
+        now: Millis,
+    ) {
+        let owner = |object| {
+            label(object, SERVER_LABEL).filter(|_| label(object, MANAGED_BY) == Some(CONTROLLER))
+        };
+        let named = |object: &Arc<Value>| (meta(object, "name").to_owned(), object.clone());
+        let named_as_ours = |object: &Value| {
+            let name = meta(object, "name");
+            let number = name
+                .rsplit('-')
+                .next()
+                .and_then(|number| number.parse().ok());
+            number.is_some_and(|number| validating_name(server, number) == name)
+        };
+        self.validating = validating
+            .iter()
+            .filter(|object| owner(object) == Some(server) || named_as_ours(object))
+            .map(named)
+            .collect();
+        self.mutating = mutating
+            .iter()
+            .filter(|object| owner(object) == Some(server))
+            .map(named)
+            .collect();
+        let others = mutating
+            .iter()
+            .filter(|object| owner(object).is_some_and(|owner| owner != server));
+        self.taken = others
+            .map(|object| meta(object, "name").to_owned())
+            .collect();
+        self.added_at.retain(|_, at| now - *at < HANDOVER);
+    }
+
+    /// Notes a change that the API server has accepted, until it is observed.
+    pub(crate) fn written(&mut self, change: &Change, now: Millis) {
+        let Some(object) = &change.object else { return };
+        let added: Vec<String> = if change.mutating {
+            vec![change.name.clone()]
+        } else {
+            let before = self.set_names();
+            let sets = items(&object["webhooks"]).iter().filter_map(set_of);
+            sets.filter(|set| !before.contains(set))
+                .map(str::to_owned)
+                .collect()
+        };
+        self.added_at
+            .extend(added.into_iter().map(|target| (target, now)));
+    }
+
+    pub(super) fn is_older_than(&self, target: &str, age: Millis, now: Millis) -> bool {
+        self.added_at.get(target).is_none_or(|at| now - at >= age)
+    }
+
+    pub(crate) fn next_deadline(&self, now: Millis) -> Option<Millis> {
+        let deadlines = self
+            .added_at
+            .values()
+            .flat_map(|at| [at + ANNOUNCEMENT, at + HANDOVER]);
+        deadlines.filter(|at| *at > now).min()
+    }
+
+    /// Each validating hook, with the name of its configuration.
+    pub(super) fn validating_hooks(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.validating.iter().flat_map(|(name, object)| {
+            items(&object["webhooks"])
+                .iter()
+                .map(move |hook| (name.as_str(), hook))
+        })
+    }
+
+    pub(super) fn set_names(&self) -> BTreeSet<&str> {
+        self.validating_hooks()
+            .filter_map(|(_, hook)| set_of(hook))
+            .collect()
+    }
+
+    pub(super) fn mutating_key(&self, id: &str) -> Option<&str> {
+        let annotations = &self.mutating.get(id)?["metadata"]["annotations"];
+        Some(annotations[HOOK_ANNOTATION].as_str().unwrap_or_default())
+    }
+
+    /// The hooks that call each policy.
+    pub(super) fn members(
+        &self,
+        sets: &BTreeMap<String, SetRecord>,
+    ) -> BTreeMap<String, Vec<Membership>> {
+        let mut members = BTreeMap::<_, Vec<_>>::new();
+        let mut add = |id: &str, target: &str, key: &str| {
+            let membership = Membership {
+                target: target.to_owned(),
+                key: key.to_owned(),
+            };
+            members.entry(id.to_owned()).or_default().push(membership);
+        };
+        for (name, set) in self
+            .set_names()
+            .into_iter()
+            .filter_map(|name| sets.get_key_value(name))
+        {
+            for id in &set.members {
+                add(id, name, &set.key);
+            }
+        }
+        for id in self.mutating.keys() {
+            add(id, id, self.mutating_key(id).unwrap_or_default());
+        }
+        members
+    }
+}
+
+/// The set that a validating hook calls.
+pub(super) fn set_of(hook: &Value) -> Option<&str> {
+    hook["clientConfig"]["service"]["path"]
+        .as_str()?
+        .strip_prefix(SET_PATH)
+}

@@ -1,0 +1,38 @@
+//! Decides how a server's policies get from their resources into its replicas and webhooks.
+//! Nothing here does I/O or reads a clock.
+//!
+//! ```text
+//! resource -> Wanted -> Ledger -> ConfigMaps -> replicas -> /status -> Fleet
+//!                        |  ^--------------------------------------------'
+//!                        v
+//!                      hooks -> webhook configurations -> LiveHooks -> status
+//! ```
+//!
+//! Each step only acts on what the one before is *seen* to have done, so any of them can be
+//! interrupted and repeated.
+
+mod fleet;
+mod hooks;
+mod ledger;
+mod live;
+mod render;
+mod room;
+mod sets;
+mod shards;
+mod status;
+#[cfg(test)]
+mod tests;
+mod wanted;
+
+pub(crate) use fleet::{Fleet, Replica, Role};
+pub(crate) use hooks::{Change, plan_hooks};
+pub(crate) use ledger::Ledger;
+pub(crate) use live::LiveHooks;
+pub(crate) use render::{Site, configuration_metadata, trial_configuration};
+pub(crate) use room::SHARDS;
+pub(crate) use shards::{POLICIES_KEY, shard_name};
+pub(crate) use status::{Standing, is_current, without_server};
+pub(crate) use wanted::{Obstacle, Wanted};
+
+/// Milliseconds since 1970.
+pub(crate) type Millis = i64;

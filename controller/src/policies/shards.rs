@@ -1,0 +1,162 @@
+//! The ledger as it is stored in a server's ConfigMaps.
+//!
+//! Each holds `policies.yml`, which the replicas read, and `state.json`, which only the
+//! controller does.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use wasmgate_api::config::{Entry, Set};
+use wasmgate_api::crd::{Hook, PolicyServer};
+
+use super::ledger::Record;
+use super::sets::SetRecord;
+use super::wanted::{KeyedHook, Revision};
+use super::{Ledger, Millis, SHARDS};
+
+pub(crate) const POLICIES_KEY: &str = "policies.yml";
+const STATE_KEY: &str = "state.json";
+
+/// No server's name has a dot, so these are nobody else's.
+pub(crate) fn shard_name(server: &str, shard: usize) -> String {
+    match shard {
+        0 => PolicyServer::object_name(server),
+        _ => format!("{}.{shard}", PolicyServer::object_name(server)),
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct State {
+    policies: BTreeMap<String, PolicyState>,
+    sets: BTreeMap<String, SetState>,
+    hooks: BTreeMap<String, Hook>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PolicyState {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    /// The key of the last good revision's hook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hook: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    candidate_hook: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unhooked_at: Option<Millis>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SetState {
+    hook: String,
+    hooked: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unwanted_since: Option<Millis>,
+}
+
+impl Ledger {
+    /// The `data` of each ConfigMap, or `None` for one that is not needed. The first always is.
+    pub(crate) fn to_shards(&self) -> Vec<Option<Value>> {
+        let mut shards: Vec<(Map<String, Value>, State)> =
+            (0..SHARDS).map(|_| Default::default()).collect();
+        for (id, record) in &self.policies {
+            let Some(entry) = record.entry() else {
+                continue;
+            };
+            let (items, state) = &mut shards[record.shard];
+            let [hook, candidate_hook] = [&record.good, &record.candidate].map(|revision| {
+                let hook = &revision.as_ref()?.hook;
+                state
+                    .hooks
+                    .entry(hook.key.clone())
+                    .or_insert_with(|| hook.settings.clone());
+                Some(hook.key.clone())
+            });
+            let stored = PolicyState {
+                namespace: record.namespace.clone(),
+                hook,
+                candidate_hook,
+                unhooked_at: record.unhooked_at,
+            };
+            items.insert(id.clone(), json!(entry));
+            state.policies.insert(id.clone(), stored);
+        }
+        for (name, set) in &self.sets {
+            let (items, state) = &mut shards[set.shard];
+            let stored = SetState {
+                hook: set.key.clone(),
+                hooked: set.hooked,
+                unwanted_since: set.unwanted_since,
+            };
+            items.insert(name.clone(), json!({"members": set.members}));
+            state.sets.insert(name.clone(), stored);
+        }
+        let data = |(shard, (items, state)): (usize, (Map<_, _>, State))| {
+            (shard == 0 || !items.is_empty()).then(|| {
+                json!({POLICIES_KEY: Value::Object(items).to_string(), STATE_KEY: json!(state).to_string()})
+            })
+        };
+        shards.into_iter().enumerate().map(data).collect()
+    }
+
+    /// Takes in what can be read of one ConfigMap's `data`. The rest is rebuilt from the resources.
+    pub(crate) fn restore(&mut self, shard: usize, data: &Value) {
+        let parsed = |key| serde_json::from_str::<Value>(data[key].as_str()?).ok();
+        let state = parsed(STATE_KEY).and_then(|state| State::deserialize(state).ok());
+        let (Some(items), Some(state)) = (parsed(POLICIES_KEY), state) else {
+            return;
+        };
+        let hooks: BTreeMap<_, _> = state
+            .hooks
+            .into_iter()
+            .map(|(key, hook)| (key, KeyedHook::new(hook)))
+            .collect();
+        let revision = |entry, key: &Option<String>| {
+            Some(Revision::new(entry, hooks.get(key.as_ref()?)?.clone()))
+        };
+        for (id, stored) in state.policies {
+            let Ok(mut entry) = Entry::deserialize(&items[&id]) else {
+                continue;
+            };
+            let required = std::mem::take(&mut entry.required);
+            let last_good = entry
+                .last_good
+                .take()
+                .map_or_else(|| entry.clone(), |good| *good);
+            let record = Record {
+                uid: entry.uid.clone().unwrap_or_default(),
+                namespace: stored.namespace,
+                shard,
+                candidate: revision(entry, &stored.candidate_hook),
+                good: revision(last_good, &stored.hook),
+                required,
+                deleted: false,
+                unhooked_at: stored.unhooked_at,
+            };
+            self.policies.insert(id, record);
+        }
+        for (name, stored) in state.sets {
+            let Ok(Set { members }) = Set::deserialize(&items[&name]) else {
+                continue;
+            };
+            let SetState {
+                hook: key,
+                hooked,
+                unwanted_since,
+            } = stored;
+            self.sets.insert(
+                name,
+                SetRecord {
+                    key,
+                    members,
+                    shard,
+                    hooked,
+                    unwanted_since,
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! A policy's status, from what is seen in the replicas and the webhooks.
+
+use std::collections::BTreeMap;
+
+use wasmgate_api::crd::{Phase, PolicyStatus, StatusCondition};
+use wasmgate_api::matching::exemption_condition;
+
+use super::live::{ANNOUNCEMENT, Membership};
+use super::wanted::Revision;
+use super::{Fleet, Ledger, LiveHooks, Millis, Obstacle, Wanted};
+use crate::conditions::{Conditions, READY, find};
+
+const LOAD_FAILED: &str = "LoadFailed";
+const PROGRESSING: &str = "Progressing";
+
+/// Everything known about one server's policies at one moment.
+pub(crate) struct Standing<'a> {
+    ledger: &'a Ledger,
+    fleet: &'a Fleet,
+    live: &'a LiveHooks,
+    obstacles: &'a BTreeMap<String, Obstacle>,
+    /// Why a ConfigMap or a webhook configuration could not be written.
+    write_error: Option<&'a str>,
+    memberships: BTreeMap<String, Vec<Membership>>,
+    now: Millis,
+}
+
+impl Wanted {
+    pub(crate) fn remember(&mut self, status: &PolicyStatus) {
+        self.was_enforced =
+            status.observed_generation.is_some() || status.policy_status == Phase::Active;
+        self.failed_to_load =
+            ready_at(status, self.generation).is_some_and(|ready| ready.reason == LOAD_FAILED);
+    }
+}
+
+/// Whether we have reported this generation as enforced.
+pub(crate) fn is_current(status: &PolicyStatus, generation: i64) -> bool {
+    ready_at(status, generation).is_some_and(StatusCondition::is_true)
+}
+
+fn ready_at(status: &PolicyStatus, generation: i64) -> Option<&StatusCondition> {
+    find(&status.conditions, READY).filter(|ready| ready.observed_generation == Some(generation))
+}
+
+impl<'a> Standing<'a> {
+    pub(crate) fn new(
+        ledger: &'a Ledger,
+        fleet: &'a Fleet,
+        live: &'a LiveHooks,
+        obstacles: &'a BTreeMap<String, Obstacle>,
+        write_error: Option<&'a str>,
+        now: Millis,
+    ) -> Self {
+        let memberships = live.members(&ledger.sets);
+        Self {
+            ledger,
+            fleet,
+            live,
+            obstacles,
+            write_error,
+            memberships,
+            now,
+        }
+    }
+
+    pub(crate) fn status(&self, policy: &Wanted, before: &PolicyStatus) -> PolicyStatus {
+        let mut status = PolicyStatus {
+            id: Some(policy.id.clone()),
+            mode: Some("unknown".to_owned()),
+            ..PolicyStatus::default()
+        };
+        let good = self.ledger.good(&policy.id);
+        let hooked = good.is_some_and(|good| self.is_hooked(policy, good, before));
+        let in_some_hook = self.memberships.contains_key(&policy.id);
+        if let Some(good) = good.filter(|_| hooked) {
+            status.observed_generation = good.entry.generation;
+            status.mode = Some(good.entry.policy_mode.as_str().to_owned());
+            self.add_digests(&mut status, policy, good, before);
+        } else if self
+            .ledger
+            .policies
+            .get(&policy.id)
+            .is_some_and(|record| record.required)
+        {
+            // Between two hooks, or rebuilding a lost ledger: the earlier generation still stands.
+            status = PolicyStatus {
+                id: status.id,
+                ..before.clone()
+            };
+            if let Some(good) = good.filter(|good| good.hook.settings.advisory && !in_some_hook) {
+                status.mode = Some(good.entry.policy_mode.as_str().to_owned());
+            }
+        }
+        let unhookable = self.write_error.is_some() && !in_some_hook;
+        status.policy_status = match status.observed_generation {
+            Some(_) if self.fleet.ready() > 0 && !unhookable => Phase::Active,
+            _ => Phase::Pending,
+        };
+
+        let obstacle = self.obstacle(policy, hooked);
+        let waiting = obstacle
+            .as_ref()
+            .is_some_and(|obstacle| obstacle.reason == PROGRESSING);
+        if waiting && policy.failed_to_load {
+            // A retry, or a replica that has yet to try, is no news.
+            status.conditions.clone_from(&before.conditions);
+            return status;
+        }
+        let conditions = Conditions {
+            before: &before.conditions,
+            generation: policy.generation,
+            now: self.now,
+        };
+        let configured = !self.obstacles.contains_key(&policy.id);
+        status.conditions = match obstacle {
+            None => all_conditions(
+                &conditions,
+                "Enforced",
+                &enforced_message(policy),
+                configured,
+            ),
+            Some(Obstacle {
+                reason,
+                mut message,
+            }) => {
+                if let Some(generation) = status
+                    .observed_generation
+                    .filter(|earlier| *earlier != policy.generation && !waiting)
+                {
+                    message = format!("generation {generation} stays in force: {message}");
+                }
+                all_conditions(&conditions, reason, &message, configured)
+            }
+        };
+        status
+    }
+
+    /// Whether hooks with this revision's settings, and no others, call the policy.
+    fn is_hooked(&self, policy: &Wanted, good: &Revision, before: &PolicyStatus) -> bool {
+        let Some(hooks) = self.memberships.get(&policy.id) else {
+            return false;
+        };
+        // A change of the other members of a shared hook is no change for this one.
+        let announced = before.observed_generation == good.entry.generation;
+        let settled = |hook: &Membership| {
+            self.live
+                .is_older_than(&hook.target, ANNOUNCEMENT, self.now)
+        };
+        hooks.iter().all(|hook| hook.key == good.hook.key)
+            && (announced || hooks.iter().any(settled))
+    }
+
+    fn add_digests(
+        &self,
+        status: &mut PolicyStatus,
+        policy: &Wanted,
+        good: &Revision,
+        before: &PolicyStatus,
+    ) {
+        let Some(modules) = self.fleet.first_modules(&policy.id, good) else {
+            status.module_digest.clone_from(&before.module_digest);
+            status.member_digests.clone_from(&before.member_digests);
+            return;
+        };
+        for (member, spec) in good.entry.body.modules() {
+            let served = || super::fleet::digest(modules, member).map(str::to_owned);
+            let digest = spec.module_digest.clone().or_else(served);
+            match member {
+                "" => status.module_digest = digest,
+                _ => status
+                    .member_digests
+                    .extend(digest.map(|digest| (member.to_owned(), digest))),
+            }
+        }
+    }
+
+    /// What keeps the latest generation from being enforced everywhere.
+    fn obstacle(&self, policy: &Wanted, hooked: bool) -> Option<Obstacle> {
+        let id = &policy.id;
+        if let Some(obstacle) = self.obstacles.get(id) {
+            return Some(obstacle.clone());
+        }
+        let record = self.ledger.policies.get(id);
+        let candidate = record.and_then(|record| record.candidate.as_ref());
+        if let Some(error) = candidate.and_then(|candidate| self.fleet.failure(id, candidate)) {
+            return Some(Obstacle::new(LOAD_FAILED, error));
+        }
+        let good = self
+            .ledger
+            .good(id)
+            .filter(|_| candidate.is_none() && hooked);
+        if let (None, Some(error)) = (good, self.write_error) {
+            return Some(Obstacle::new("WriteFailed", error));
+        }
+        if self.fleet.ready() == 0 {
+            // For a policy that has never run, this is an ordinary part of starting.
+            let reason = if policy.was_enforced {
+                "NoReadyReplica"
+            } else {
+                PROGRESSING
+            };
+            return Some(Obstacle::new(
+                reason,
+                "the PolicyServer has no ready replica",
+            ));
+        }
+        let Some(good) = good else {
+            let message = match self.fleet.silent() {
+                Some((replica, cause)) => {
+                    format!("waiting for replica {replica}, which does not report: {cause}")
+                }
+                None => {
+                    "waiting for every replica to serve it, and then for its webhook".to_owned()
+                }
+            };
+            return Some(Obstacle::new(PROGRESSING, message));
+        };
+        self.fleet.defector(id, good).map(|replica| {
+            let cause = self
+                .fleet
+                .failure(id, good)
+                .unwrap_or("it has not loaded the policy");
+            Obstacle::new(
+                "ReplicaDiffers",
+                format!("replica {} does not serve it: {cause}", replica.name),
+            )
+        })
+    }
+}
+
+fn enforced_message(policy: &Wanted) -> String {
+    let mut message = format!("every replica enforces generation {}", policy.generation);
+    let hook = policy
+        .revision
+        .as_ref()
+        .map(|revision| &revision.hook.settings);
+    if hook.is_some_and(|hook| exemption_condition(&hook.rules, hook.namespace.is_some()).is_some())
+    {
+        message.push_str(
+            "; its wildcards leave out Nodes, CSINodes, Leases, token and access reviews, audit reports and Wasmgate's own resources",
+        );
+    }
+    message
+}
+
+/// The status of a policy that nothing runs.
+pub(crate) fn without_server(
+    id: String,
+    why: &str,
+    generation: i64,
+    before: &PolicyStatus,
+    now: Millis,
+) -> PolicyStatus {
+    let conditions = Conditions {
+        before: &before.conditions,
+        generation,
+        now,
+    };
+    PolicyStatus {
+        policy_status: Phase::Scheduled,
+        id: Some(id),
+        mode: Some("unknown".to_owned()),
+        conditions: all_conditions(&conditions, "NoPolicyServer", why, false),
+        ..PolicyStatus::default()
+    }
+}
+
+/// `Ready`, and Kubewarden's conditions with Kubewarden's reasons.
+fn all_conditions(
+    conditions: &Conditions<'_>,
+    reason: &str,
+    message: &str,
+    configured: bool,
+) -> Vec<StatusCondition> {
+    let ready = reason == "Enforced";
+    let reachable = match ready {
+        true => "LatestReplicaSetIsUniquelyReachable",
+        false => "LatestReplicaSetIsNotUniquelyReachable",
+    };
+    let version = match configured {
+        true => "ConfigurationVersionMatch",
+        false => "ConfigurationVersionMismatch",
+    };
+    vec![
+        conditions.make(READY, ready, reason, message),
+        conditions.make("PolicyActive", ready, "PolicyActive", message),
+        conditions.make("PolicyUniquelyReachable", ready, reachable, ""),
+        conditions.make("PolicyServerConfigurationUpToDate", configured, version, ""),
+    ]
+}

@@ -1,0 +1,97 @@
+//! Takes over what Kubewarden's controller left in the cluster.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use wasmgate_api::crd::Kind;
+
+use crate::cluster::{Cluster, Error, Patch, Resource};
+use crate::names::{CONTROLLER, MANAGED_BY, PART_OF, PRODUCT, items, label, meta};
+
+const FINALIZERS: [&str; 2] = ["kubewarden.io/finalizer", "kubewarden"];
+
+/// A merge patch that removes Kubewarden's finalizers, if the object has any.
+pub(crate) fn finalizer_patch(object: &Value) -> Option<Value> {
+    let all = items(&object["metadata"]["finalizers"]);
+    let kept: Vec<_> = all
+        .iter()
+        .filter(|name| !FINALIZERS.iter().any(|theirs| *name == theirs))
+        .collect();
+    (kept.len() < all.len()).then(|| json!({"metadata": {"resourceVersion": meta(object, "resourceVersion"), "finalizers": kept}}))
+}
+
+/// Whether Kubewarden made this webhook configuration for a policy.
+pub(super) fn is_inherited(configuration: &Value) -> bool {
+    (label(configuration, PART_OF) == Some(PRODUCT)
+        || label(configuration, PRODUCT) == Some("true"))
+        && label(configuration, MANAGED_BY) != Some(CONTROLLER)
+        && configuration["metadata"]["annotations"]["kubewardenPolicyName"].is_string()
+}
+
+/// The name of the webhook configuration that Kubewarden gives a policy.
+pub(super) fn inherited_name(kind: Kind, policy: &Value) -> String {
+    let group = if kind.is_group() { "group-" } else { "" };
+    match kind.is_namespaced() {
+        true => format!(
+            "namespaced-{group}{}-{}",
+            meta(policy, "namespace"),
+            meta(policy, "name")
+        ),
+        false => format!("clusterwide-{group}{}", meta(policy, "name")),
+    }
+}
+
+/// The configuration with our CA added, so that its calls still succeed once our pods answer them.
+pub(super) fn trusting(configuration: &Value, bundle: &str) -> Option<Value> {
+    let mut changed = configuration.clone();
+    for hook in changed["webhooks"].as_array_mut()? {
+        let theirs = BASE64_STANDARD
+            .decode(hook["clientConfig"]["caBundle"].as_str()?)
+            .ok()?;
+        let theirs = String::from_utf8_lossy(&theirs);
+        if !theirs.contains(bundle) {
+            // Only their own first certificate is kept, or every rotation would add to the bundle.
+            let first = theirs
+                .split_inclusive("-----END CERTIFICATE-----")
+                .next()
+                .unwrap_or_default();
+            hook["clientConfig"]["caBundle"] =
+                json!(BASE64_STANDARD.encode(format!("{first}\n{bundle}")));
+        }
+    }
+    (changed != *configuration).then_some(changed)
+}
+
+/// Makes us the applier of every field that another manager set, so that the next apply removes
+/// those we do not want: a volume for Kubewarden's CA would keep our pods from starting.
+pub(super) async fn take_over_fields(
+    cluster: &Cluster,
+    resource: Resource,
+    live: &Value,
+) -> Result<(), Error> {
+    let live = cluster
+        .get(resource, meta(live, "namespace"), meta(live, "name"))
+        .await?;
+    let (theirs, mut entries): (Vec<Value>, Vec<Value>) = items(&live["metadata"]["managedFields"])
+        .iter()
+        .cloned()
+        .partition(|entry| {
+            entry["subresource"].is_null()
+                && (entry["fieldsV1"].get("f:spec").is_some() || entry["manager"] == CONTROLLER)
+        });
+    if theirs.iter().all(|entry| entry["manager"] == CONTROLLER) {
+        return Ok(());
+    }
+    let mut fields = json!({});
+    for entry in &theirs {
+        json_patch::merge(&mut fields, &entry["fieldsV1"]);
+    }
+    entries.push(json!({
+        "manager": CONTROLLER,
+        "operation": "Apply",
+        "apiVersion": resource.api_version(),
+        "fieldsType": "FieldsV1",
+        "fieldsV1": fields,
+    }));
+    let patch = json!({"metadata": {"resourceVersion": meta(&live, "resourceVersion"), "managedFields": entries}});
+    cluster.patch(resource, &live, Patch::Merge, &patch).await
+}

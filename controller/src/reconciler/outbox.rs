@@ -1,0 +1,233 @@
+//! Writes to the users' resources, in the background.
+//!
+//! There can be thousands, and anybody's webhook can make one slow, so the reconciler never waits
+//! for them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use wasmgate_api::crd::{Kind, StatusCondition};
+
+use crate::cluster::{Cluster, Patch, Resource, status_patch};
+use crate::conditions::{READY, find};
+use crate::names::{CONTROLLER, meta};
+
+const WORKERS: usize = 8;
+/// One tenant's slow webhook can occupy no more than this many of the workers.
+const WORKERS_PER_NAMESPACE: usize = 4;
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+pub(super) struct Letter {
+    kind: Kind,
+    object: Arc<Value>,
+    method: Patch,
+    patch: Value,
+    /// Sent only if the patch applies, so once for each change.
+    events: Vec<Notice>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Notice {
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Notice {
+    /// An Event for a `Ready` condition that has something new to say.
+    pub(super) fn of_change(before: &[StatusCondition], after: &[StatusCondition]) -> Option<Self> {
+        let ready = find(after, READY).filter(|ready| ready.reason != "Progressing")?;
+        let known = find(before, READY).is_some_and(|earlier| {
+            earlier.reason == ready.reason
+                && earlier.observed_generation == ready.observed_generation
+        });
+        (!known).then(|| Self {
+            warning: !ready.is_true(),
+            reason: ready.reason.clone(),
+            message: ready.message.clone(),
+        })
+    }
+}
+
+impl Letter {
+    pub(super) fn status(
+        kind: Kind,
+        object: &Arc<Value>,
+        status: Value,
+        events: Vec<Notice>,
+    ) -> Self {
+        Self {
+            kind,
+            object: object.clone(),
+            method: Patch::Status,
+            patch: status_patch(object, status),
+            events,
+        }
+    }
+
+    pub(super) fn merge(kind: Kind, object: &Arc<Value>, patch: Value) -> Self {
+        Self {
+            kind,
+            object: object.clone(),
+            method: Patch::Merge,
+            patch,
+            events: Vec::new(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    state: Mutex<State>,
+    posted: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: VecDeque<Letter>,
+    /// The namespace of each object being written, by uid.
+    in_flight: BTreeMap<String, String>,
+    last_logged: Option<Instant>,
+}
+
+impl Outbox {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Replaces whatever is still waiting, which an older pass decided.
+    pub(super) fn post(&self, letters: Vec<Letter>) {
+        self.state().waiting = letters.into();
+        self.posted.notify_waiters();
+    }
+
+    /// Never returns.
+    pub(super) async fn deliver(&self, cluster: &Cluster) {
+        futures::future::join_all((0..WORKERS).map(|_| self.work(cluster))).await;
+    }
+
+    async fn work(&self, cluster: &Cluster) {
+        loop {
+            let posted = self.posted.notified();
+            match self.take() {
+                Some(letter) => {
+                    self.send(cluster, &letter).await;
+                    self.state().in_flight.remove(meta(&letter.object, "uid"));
+                }
+                None => posted.await,
+            }
+        }
+    }
+
+    fn take(&self) -> Option<Letter> {
+        let mut state = self.state();
+        let State {
+            waiting, in_flight, ..
+        } = &mut *state;
+        let next = waiting.iter().position(|letter| {
+            let namespace = meta(&letter.object, "namespace");
+            let crowd = in_flight
+                .values()
+                .filter(|other| *other == namespace)
+                .count();
+            !in_flight.contains_key(meta(&letter.object, "uid"))
+                && (namespace.is_empty() || crowd < WORKERS_PER_NAMESPACE)
+        })?;
+        let letter = waiting.remove(next)?;
+        in_flight.insert(
+            meta(&letter.object, "uid").to_owned(),
+            meta(&letter.object, "namespace").to_owned(),
+        );
+        Some(letter)
+    }
+
+    async fn send(&self, cluster: &Cluster, letter: &Letter) {
+        let (resource, object) = (Resource::Custom(letter.kind), &letter.object);
+        let cached = cluster
+            .cache
+            .get(resource, meta(object, "namespace"), meta(object, "name"));
+        if cached.is_none_or(|cached| {
+            meta(&cached, "resourceVersion") != meta(object, "resourceVersion")
+        }) {
+            return;
+        }
+        let mut outcome = cluster
+            .patch(resource, object, letter.method, &letter.patch)
+            .await;
+        if outcome.is_ok() {
+            for notice in &letter.events {
+                let (kind, namespace, name) = (
+                    letter.kind.name(),
+                    meta(object, "namespace"),
+                    meta(object, "name"),
+                );
+                match notice.warning {
+                    true => tracing::warn!(
+                        kind,
+                        namespace,
+                        name,
+                        reason = notice.reason,
+                        detail = notice.message,
+                        "not ready"
+                    ),
+                    false => tracing::info!(
+                        kind,
+                        namespace,
+                        name,
+                        reason = notice.reason,
+                        detail = notice.message,
+                        "changed"
+                    ),
+                }
+                outcome = cluster
+                    .create(Resource::Event, &event(object, notice))
+                    .await
+                    .map(drop);
+            }
+        }
+        // The next pass posts it again.
+        if let Err(error) = outcome
+            && !error.is_stale()
+        {
+            let mut state = self.state();
+            if state
+                .last_logged
+                .is_none_or(|at| at.elapsed() > LOG_INTERVAL)
+            {
+                state.last_logged = Some(Instant::now());
+                tracing::warn!(error = error.to_string(), "cannot report on a resource");
+            }
+        }
+    }
+}
+
+fn event(object: &Value, notice: &Notice) -> Value {
+    let now = jiff::Timestamp::now();
+    let second = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let namespace = meta(object, "namespace");
+    json!({
+        "metadata": {
+            "name": format!("{}.{:x}", meta(object, "uid"), now.as_nanosecond()),
+            // This is where Kubernetes keeps the Events of cluster-scoped objects.
+            "namespace": if namespace.is_empty() { "default" } else { namespace },
+        },
+        "involvedObject": {
+            "apiVersion": object["apiVersion"],
+            "kind": object["kind"],
+            "namespace": namespace,
+            "name": meta(object, "name"),
+            "uid": meta(object, "uid"),
+        },
+        "type": if notice.warning { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "message": notice.message,
+        "source": {"component": CONTROLLER},
+        "reportingComponent": CONTROLLER,
+        "firstTimestamp": second,
+        "lastTimestamp": second,
+        "count": 1,
+    })
+}

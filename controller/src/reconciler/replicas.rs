@@ -1,0 +1,229 @@
+//! Reads each replica's `/status`: often just after a change, and seldom when nothing happens.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use wasmgate_api::status::ServerStatus;
+
+use crate::ca::Identity;
+use crate::cluster::Cache;
+use crate::names::{items, meta};
+use crate::policies::{Fleet, Millis, Replica, Role};
+use crate::servers::webhook_port;
+
+const QUICKEST: Duration = Duration::from_millis(40);
+const SLOWEST: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const LARGEST_REPORT: usize = 64 * 1024 * 1024;
+/// A pod that is still not ready after this long stops holding up changes for the others.
+const STARTING: Millis = 20_000;
+
+type Identities = watch::Receiver<Option<Arc<Identity>>>;
+
+pub(super) struct Replicas {
+    cache: Arc<Cache>,
+    identity: Identities,
+    /// By the pod's uid and its container's start, since a restarted one remembers nothing.
+    pollers: BTreeMap<(String, Millis), Poller>,
+    hurried_at: watch::Sender<Instant>,
+}
+
+struct Poller {
+    heard: watch::Receiver<Heard>,
+    _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Default)]
+struct Heard {
+    report: Option<Arc<ServerStatus>>,
+    silence: Option<String>,
+}
+
+impl Replicas {
+    pub(super) fn new(cache: Arc<Cache>, identity: Identities) -> Self {
+        Self {
+            cache,
+            identity,
+            pollers: BTreeMap::new(),
+            hurried_at: watch::Sender::new(Instant::now()),
+        }
+    }
+
+    /// Something is about to change in the replicas.
+    pub(super) fn hurry(&self) {
+        self.hurried_at.send_replace(Instant::now());
+    }
+
+    /// What is known of these pods now. `host` is the name in their certificate.
+    pub(super) fn survey(&mut self, pods: &[Arc<Value>], host: &str, now: Millis) -> Fleet {
+        let mut earlier = std::mem::take(&mut self.pollers);
+        let mut fleet = Fleet::default();
+        for pod in pods {
+            let Some((address, started)) = running(pod) else {
+                continue;
+            };
+            let key = (meta(pod, "uid").to_owned(), started);
+            let poller = earlier
+                .remove(&key)
+                .unwrap_or_else(|| self.start(address, host));
+            let Heard { report, silence } = poller.heard.borrow().clone();
+            let name = meta(pod, "name").to_owned();
+            fleet.replicas.push(Replica {
+                name,
+                role: role(pod, now - started),
+                report,
+                silence,
+            });
+            self.pollers.insert(key, poller);
+        }
+        fleet
+    }
+
+    fn start(&self, address: SocketAddr, host: &str) -> Poller {
+        self.hurry();
+        let (sender, heard) = watch::channel(Heard::default());
+        let line = Line {
+            address,
+            host: host.to_owned(),
+            identity: self.identity.clone(),
+            client: None,
+        };
+        let task = tokio::spawn(poll(
+            line,
+            sender,
+            self.hurried_at.subscribe(),
+            self.cache.clone(),
+        ));
+        Poller {
+            heard,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+}
+
+/// The address of the pod's server, and when that started.
+fn running(pod: &Value) -> Option<(SocketAddr, Millis)> {
+    let ip: IpAddr = pod["status"]["podIP"].as_str()?.parse().ok()?;
+    let containers = items(&pod["status"]["containerStatuses"]);
+    let is_server = |status: &&Value| {
+        status["name"]
+            .as_str()
+            .is_some_and(|name| name.starts_with("policy-server-"))
+    };
+    let started: jiff::Timestamp =
+        containers.iter().find(is_server)?["state"]["running"]["startedAt"]
+            .as_str()?
+            .parse()
+            .ok()?;
+    Some((
+        SocketAddr::new(ip, webhook_port(pod)),
+        started.as_millisecond(),
+    ))
+}
+
+fn role(pod: &Value, age: Millis) -> Role {
+    let conditions = items(&pod["status"]["conditions"]);
+    let ready = conditions
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+    match meta(pod, "deletionTimestamp") {
+        "" if ready => Role::Ready,
+        "" if age < STARTING => Role::Starting,
+        _ => Role::Aside,
+    }
+}
+
+async fn poll(
+    mut line: Line,
+    heard: watch::Sender<Heard>,
+    mut hurried_at: watch::Receiver<Instant>,
+    cache: Arc<Cache>,
+) {
+    let mut last_answer = None;
+    loop {
+        let began = Instant::now();
+        let answer = line.ask().await.map_err(|error| root_cause(&*error));
+        if last_answer.as_ref() != Some(&answer) {
+            let report = match &answer {
+                Ok(body) => serde_json::from_slice(body).map_err(|error| error.to_string()),
+                Err(cause) => Err(cause.clone()),
+            };
+            heard.send_modify(|heard| match report {
+                Ok(report) => {
+                    *heard = Heard {
+                        report: Some(Arc::new(report)),
+                        silence: None,
+                    }
+                }
+                Err(cause) => heard.silence = Some(cause),
+            });
+            cache.bell.notify_one();
+            last_answer = Some(answer);
+        }
+        // A long report is asked for less often, so that writing it does not keep a replica busy.
+        tokio::time::sleep((began.elapsed() * 3).clamp(QUICKEST, SLOWEST / 2)).await;
+        let quiet_for = hurried_at.borrow_and_update().elapsed();
+        let pause = (quiet_for / 16).saturating_sub(QUICKEST).min(SLOWEST);
+        let _ = tokio::time::timeout(pause, hurried_at.changed()).await;
+    }
+}
+
+struct Line {
+    address: SocketAddr,
+    host: String,
+    identity: Identities,
+    client: Option<(Arc<Identity>, reqwest::Client)>,
+}
+
+impl Line {
+    async fn ask(&mut self) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+        let url = format!("https://{}:{}/status", self.host, self.address.port());
+        let mut response = self.client()?.get(url).send().await?.error_for_status()?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() > LARGEST_REPORT {
+                return Err("the report is too long".into());
+            }
+        }
+        Ok(body)
+    }
+
+    fn client(&mut self) -> Result<reqwest::Client, Box<dyn Error + Send + Sync>> {
+        let identity = self
+            .identity
+            .borrow()
+            .clone()
+            .ok_or("the controller has no certificate yet")?;
+        if let Some((_, client)) = self
+            .client
+            .as_ref()
+            .filter(|(made_for, _)| Arc::ptr_eq(made_for, &identity))
+        {
+            return Ok(client.clone());
+        }
+        let pem = format!("{}\n{}", identity.certificate, identity.key);
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .resolve(&self.host, self.address)
+            .tls_certs_only(reqwest::Certificate::from_pem_bundle(
+                identity.bundle.as_bytes(),
+            )?)
+            .identity(reqwest::Identity::from_pem(pem.as_bytes())?)
+            .timeout(TIMEOUT)
+            .build()?;
+        self.client = Some((identity, client.clone()));
+        Ok(client)
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

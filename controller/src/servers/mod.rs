@@ -1,0 +1,10 @@
+//! Decides what a PolicyServer becomes in the cluster, and what its status says. No I/O.
+
+mod pod;
+mod status;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+pub(crate) use status::{Outcomes, server_status};
+pub(crate) use workload::{Workload, webhook_port};

@@ -1,0 +1,245 @@
+//! The pod of a policy server.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Workload;
+use super::workload::{SOURCES_KEY, TLS_PORT_NAME};
+use crate::policies::{POLICIES_KEY, SHARDS, shard_name};
+
+/// Long enough for every node to take a terminating pod out of its Service.
+const SHUTDOWN_DELAY_SECONDS: u32 = 5;
+
+#[derive(Default)]
+struct Container {
+    env: Vec<Value>,
+    mounts: Vec<Value>,
+    volumes: Vec<Value>,
+}
+
+impl Container {
+    /// A server-side apply refuses two variables of one name, so the later replaces the earlier.
+    fn push(&mut self, variable: Value) {
+        self.env
+            .retain(|earlier| earlier["name"] != variable["name"]);
+        self.env.push(variable);
+    }
+
+    fn set(&mut self, flag: &str, value: impl ToString) {
+        self.push(json!({"name": format!("KUBEWARDEN_{flag}"), "value": value.to_string()}));
+    }
+
+    fn mount(&mut self, name: &str, path: &str, mut volume: Value) {
+        let read_only = volume.get("emptyDir").is_none().then_some(true);
+        self.mounts
+            .push(json!({"name": name, "mountPath": path, "readOnly": read_only}));
+        volume["name"] = json!(name);
+        self.volumes.push(volume);
+    }
+}
+
+fn config_map(name: &str, key: &str, file: &str) -> Value {
+    json!({"configMap": {"name": name, "items": [{"key": key, "path": file}]}})
+}
+
+fn named(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|name| !name.is_empty())
+}
+
+impl Workload<'_> {
+    /// The image that the manifest names, if that is Kubewarden's and so cannot be used.
+    pub(super) fn replaced_image(&self) -> Option<&str> {
+        named(&self.server.spec.image).filter(|image| {
+            let without_digest = image.split('@').next().unwrap_or_default();
+            let mut path = without_digest.rsplit('/');
+            let name = path.next().and_then(|last| last.split(':').next());
+            name == Some("policy-server") && path.next() == Some("kubewarden")
+        })
+    }
+
+    pub(super) fn pod(&self) -> Value {
+        let (spec, settings) = (&self.server.spec, self.settings);
+        let webhook_port = spec.webhook_port.unwrap_or(8443);
+        let mut container = Container::default();
+        container.set("PORT", webhook_port);
+        container.set("READINESS_PROBE_PORT", self.probe_port());
+        container.set("SHUTDOWN_DELAY", SHUTDOWN_DELAY_SECONDS);
+        if settings.accept_own_namespace {
+            container.set(
+                "ALWAYS_ACCEPT_ADMISSION_REVIEWS_ON_NAMESPACE",
+                self.namespace,
+            );
+        }
+        self.add_tls(&mut container);
+        self.add_policies(&mut container);
+        self.add_module_sources(&mut container);
+        self.add_telemetry(&mut container);
+        for variable in &spec.env {
+            container.push(variable.clone());
+        }
+
+        let own_image = named(&spec.image).filter(|_| self.replaced_image().is_none());
+        let restricted = json!({
+            "readOnlyRootFilesystem": true,
+            "runAsNonRoot": true,
+            "privileged": false,
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+        });
+        let seccomp = json!({"seccompProfile": {"type": "RuntimeDefault"}});
+        let probe = |path| json!({"path": path, "port": self.probe_port()});
+        let pull_secrets: Vec<_> = settings
+            .image_pull_secrets
+            .iter()
+            .map(|name| json!({"name": name}))
+            .collect();
+        json!({
+            "serviceAccountName": named(&spec.service_account_name),
+            "priorityClassName": named(&spec.priority_class_name),
+            "securityContext": spec.security_contexts.pod.as_ref().unwrap_or(&seccomp),
+            "affinity": spec.affinity,
+            "tolerations": spec.tolerations,
+            "imagePullSecrets": pull_secrets,
+            "hostNetwork": settings.host_network.then_some(true),
+            "dnsPolicy": settings.host_network.then_some("ClusterFirstWithHostNet"),
+            // A Service called `kubewarden` would otherwise set variables that are our flags.
+            "enableServiceLinks": false,
+            "volumes": container.volumes,
+            "containers": [{
+                "name": self.name(),
+                "image": own_image.unwrap_or(&settings.image),
+                "imagePullPolicy": settings.image_pull_policy.as_ref().filter(|_| own_image.is_none()),
+                "args": ["serve"],
+                "env": container.env,
+                "volumeMounts": container.mounts,
+                "ports": [
+                    {"name": TLS_PORT_NAME, "protocol": "TCP", "containerPort": webhook_port},
+                    {"name": "probes", "protocol": "TCP", "containerPort": self.probe_port()},
+                ],
+                "resources": {"limits": spec.limits, "requests": spec.requests},
+                "securityContext": spec.security_contexts.container.as_ref().unwrap_or(&restricted),
+                "readinessProbe": {"httpGet": probe("/readiness"), "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 5},
+                "livenessProbe": {"httpGet": probe("/healthz"), "periodSeconds": 20, "timeoutSeconds": 10, "failureThreshold": 6},
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+            }],
+        })
+    }
+
+    fn add_tls(&self, container: &mut Container) {
+        container.mount(
+            "certs",
+            "/pki",
+            json!({"secret": {"secretName": self.name()}}),
+        );
+        container.set("CERT_FILE", "/pki/tls.crt");
+        container.set("KEY_FILE", "/pki/tls.key");
+        container.set("INTERNAL_CA_FILE", "/pki/ca.crt");
+        if let Some(name) = &self.settings.client_ca_config_map {
+            container.mount(
+                "client-ca",
+                "/client-ca",
+                config_map(name, "client-ca.crt", "client-ca.crt"),
+            );
+            container.set("CLIENT_CA_FILE", "/pki/ca.crt,/client-ca/client-ca.crt");
+        }
+    }
+
+    fn add_policies(&self, container: &mut Container) {
+        let source = |shard| {
+            let name = shard_name(&self.server.metadata.name, shard);
+            let mut source = config_map(&name, POLICIES_KEY, &format!("policies-{shard:02}.json"));
+            source["configMap"]["optional"] = json!(shard > 0);
+            source
+        };
+        let sources: Vec<_> = (0..SHARDS).map(source).collect();
+        container.mount(
+            "policies",
+            "/config",
+            json!({"projected": {"sources": sources}}),
+        );
+        container.set("POLICIES", "/config");
+        container.set("CONTINUE_ON_ERRORS", true);
+    }
+
+    fn add_module_sources(&self, container: &mut Container) {
+        let spec = &self.server.spec;
+        container.mount("policy-store", "/tmp", json!({"emptyDir": {}}));
+        container.set("POLICIES_DOWNLOAD_DIR", "/tmp");
+        container.set("SIGSTORE_CACHE_DIR", "/tmp/sigstore-data");
+        // The Service leads to a ready replica, and that has the module of every active policy.
+        container.set("PEERS", format!("{}:443", self.host()));
+        container.set("PEER_NAME", self.host());
+        if self.sources().is_some() {
+            container.mount(
+                "sources",
+                "/sources",
+                config_map(&self.name(), SOURCES_KEY, SOURCES_KEY),
+            );
+            container.set("SOURCES_PATH", "/sources/sources.yml");
+        }
+        if let Some(name) = named(&spec.verification_config) {
+            container.mount(
+                "verification",
+                "/verification",
+                config_map(name, "verification-config", "verification.yml"),
+            );
+            container.set("VERIFICATION_CONFIG_PATH", "/verification/verification.yml");
+        }
+        if let Some(name) = named(&spec.sigstore_trust_config) {
+            let volume = config_map(name, "sigstore-trust-config", "sigstore-trust-config.json");
+            container.mount("sigstore-trust-config", "/sigstore-trust", volume);
+            container.set(
+                "SIGSTORE_TRUST_CONFIG_PATH",
+                "/sigstore-trust/sigstore-trust-config.json",
+            );
+        }
+        if let Some(name) = named(&spec.image_pull_secret) {
+            let secret = json!({"secretName": name, "items": [{"key": ".dockerconfigjson", "path": "config.json"}]});
+            container.mount(
+                "imagepullsecret",
+                "/home/kubewarden/.docker",
+                json!({"secret": secret}),
+            );
+            container.set("DOCKER_CONFIG_JSON_PATH", "/home/kubewarden/.docker");
+        }
+    }
+
+    fn add_telemetry(&self, container: &mut Container) {
+        let telemetry = &self.settings.telemetry;
+        if telemetry.metrics {
+            container.set("ENABLE_METRICS", true);
+        }
+        if telemetry.tracing {
+            container.set("LOG_FMT", "otlp");
+        }
+        if self.has_sidecar() {
+            container.push(
+                json!({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://localhost:4317"}),
+            );
+        } else if telemetry.metrics || telemetry.tracing {
+            for (name, value) in &telemetry.exporter_variables {
+                container.push(json!({"name": name, "value": value}));
+            }
+            // The copied variables name paths in our pod, so the Secrets go to the same places.
+            for (volume, secret, variable) in [
+                (
+                    "otel-collector-certificate",
+                    &telemetry.certificate_secret,
+                    "OTEL_EXPORTER_OTLP_CERTIFICATE",
+                ),
+                (
+                    "otel-collector-client-certificate",
+                    &telemetry.client_certificate_secret,
+                    "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE",
+                ),
+            ] {
+                let file = telemetry.exporter_variables.get(variable);
+                let folder = file.and_then(|file| Path::new(file).parent()?.to_str());
+                if let Some((secret, folder)) = named(secret).zip(folder) {
+                    container.mount(volume, folder, json!({"secret": {"secretName": secret}}));
+                }
+            }
+        }
+    }
+}

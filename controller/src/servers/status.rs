@@ -1,0 +1,124 @@
+//! A PolicyServer's status.
+
+use serde_json::Value;
+use wasmgate_api::crd::PolicyServerStatus;
+
+use super::Workload;
+use crate::conditions::{Conditions, READY};
+use crate::names::SERVER_LABEL;
+use crate::policies::{Fleet, Millis};
+
+/// What went wrong with each derived object, if anything.
+#[derive(Default)]
+pub(crate) struct Outcomes {
+    pub secret: Option<String>,
+    pub config_maps: Option<String>,
+    pub budget: Option<String>,
+    pub deployment: Option<String>,
+    pub service: Option<String>,
+    pub webhooks: Option<String>,
+}
+
+pub(crate) fn server_status(
+    workload: &Workload<'_>,
+    outcomes: &Outcomes,
+    deployment: &Value,
+    fleet: &Fleet,
+    now: Millis,
+) -> PolicyServerStatus {
+    let server = workload.server;
+    let generation = server.metadata.generation;
+    let builder = Conditions {
+        before: &server.status.conditions,
+        generation,
+        now,
+    };
+    let steps = [
+        ("CertSecretReconciled", &outcomes.secret),
+        ("ConfigMapReconciled", &outcomes.config_maps),
+        ("PodDisruptionBudgetReconciled", &outcomes.budget),
+        ("DeploymentReconciled", &outcomes.deployment),
+        ("ServiceReconciled", &outcomes.service),
+        ("WebhooksReconciled", &outcomes.webhooks),
+    ];
+    let failure = steps.iter().skip(1).find_map(|(_, error)| error.as_deref());
+    let ready = match (failure, unreadiness(workload, deployment, fleet)) {
+        (Some(error), _) => builder.make(READY, false, "ReconciliationFailed", error),
+        (None, Some((reason, message))) => builder.make(READY, false, reason, &message),
+        (None, None) => builder.make(READY, true, "Serving", "every replica is ready"),
+    };
+    let mut conditions = vec![ready];
+    conditions.extend(steps.map(|(name, error)| match error {
+        Some(error) => builder.make(name, false, "ReconciliationFailed", error),
+        None => builder.make(name, true, "ReconciliationSucceeded", ""),
+    }));
+    if let Some(image) = workload.replaced_image() {
+        let message = format!(
+            "{image} is Kubewarden's server, so the pods run {}",
+            workload.settings.image
+        );
+        conditions.push(builder.make("ImageReplaced", true, "KubewardenImage", &message));
+    }
+    PolicyServerStatus {
+        observed_generation: Some(generation),
+        replicas: count(deployment, "replicas"),
+        ready_replicas: count(deployment, "readyReplicas"),
+        selector: format!("{SERVER_LABEL}={}", server.metadata.name),
+        conditions,
+    }
+}
+
+fn count(deployment: &Value, field: &str) -> i32 {
+    let count = deployment["status"][field].as_i64().unwrap_or_default();
+    count.try_into().unwrap_or_default()
+}
+
+fn unreadiness(
+    workload: &Workload<'_>,
+    deployment: &Value,
+    fleet: &Fleet,
+) -> Option<(&'static str, String)> {
+    let wanted = workload.server.spec.replicas.unwrap_or(1);
+    if wanted == 0 {
+        return Some((
+            "ScaledToZero",
+            "with no replica, each policy's failurePolicy decides every request".to_owned(),
+        ));
+    }
+    let conditions = crate::names::items(&deployment["status"]["conditions"]);
+    let stuck = conditions.iter().find(|condition| {
+        (condition["type"] == "ReplicaFailure" && condition["status"] == "True")
+            || condition["reason"] == "ProgressDeadlineExceeded"
+    });
+    if let Some(stuck) = stuck {
+        return Some((
+            "RolloutFailed",
+            stuck["message"].as_str().unwrap_or_default().to_owned(),
+        ));
+    }
+    let rolled_out = deployment["status"]["observedGeneration"]
+        == deployment["metadata"]["generation"]
+        && ["replicas", "updatedReplicas", "readyReplicas"]
+            .iter()
+            .all(|field| count(deployment, field) == wanted);
+    if !rolled_out {
+        let (ready, updated) = (
+            count(deployment, "readyReplicas"),
+            count(deployment, "updatedReplicas"),
+        );
+        return Some((
+            "Progressing",
+            format!("of {wanted} replicas, {ready} are ready and {updated} up to date"),
+        ));
+    }
+    if let Some((replica, cause)) = fleet.silent() {
+        return Some((
+            "ReplicaSilent",
+            format!("cannot read the status of {replica}: {cause}"),
+        ));
+    }
+    fleet.replicas.iter().find_map(|replica| {
+        let error = replica.report.as_ref()?.config_error.as_ref()?;
+        Some(("ConfigurationRefused", format!("{}: {error}", replica.name)))
+    })
+}

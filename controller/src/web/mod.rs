@@ -1,0 +1,165 @@
+//! The controller's ports: probes, metrics and its own webhook.
+
+mod review;
+mod tls;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus::{Registry, TextEncoder};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+
+pub(crate) use self::review::own_webhook;
+use crate::ca::Identity;
+use crate::cluster::Cluster;
+use crate::{Error, Settings};
+
+const MOST_CONNECTIONS: usize = 256;
+/// A review holds two objects, each of which etcd limits to 1.5 MiB.
+const LARGEST_BODY: usize = 8 * 1024 * 1024;
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Longer than Go's clients keep an idle connection, so that we never close one as it is reused.
+const IDLE: Duration = Duration::from_secs(120);
+
+pub(crate) struct Web {
+    pub cluster: Cluster,
+    pub settings: Arc<Settings>,
+    pub identity: watch::Receiver<Option<Arc<Identity>>>,
+    pub registry: Registry,
+    pub tls: tls::Cached,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Port {
+    Probes,
+    Metrics,
+    Webhook,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// Binds the port, and gives the loop that serves it.
+pub(crate) async fn listen(
+    web: Arc<Web>,
+    port: Port,
+    address: SocketAddr,
+) -> Result<impl Future<Output = ()>, Error> {
+    let listener = match TcpListener::bind(address).await {
+        // "Any address" is both families where the host has IPv6, and IPv4 where it has not.
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            TcpListener::bind(("0.0.0.0", address.port())).await
+        }
+        bound => bound,
+    };
+    let listener = listener.map_err(|cause| Error::Listen { address, cause })?;
+    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    Ok(async move {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    let web = web.clone();
+                    tokio::spawn(async move {
+                        web.converse(port, socket).await;
+                        drop(slot);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, %address, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    })
+}
+
+impl Web {
+    async fn converse(&self, port: Port, socket: TcpStream) {
+        let _ = socket.set_nodelay(true);
+        let stream: Box<dyn Stream> = if port == Port::Webhook {
+            let Some(acceptor) = self.acceptor() else {
+                return;
+            };
+            match tokio::time::timeout(PATIENCE, acceptor.accept(socket)).await {
+                Ok(Ok(stream)) => Box::new(stream),
+                _ => return,
+            }
+        } else {
+            Box::new(socket)
+        };
+        let service = hyper::service::service_fn(|request| async move {
+            let (status, content_type, body) = self.answer(port, request).await;
+            let mut response = Response::new(Full::new(Bytes::from(body)));
+            *response.status_mut() = status;
+            response.headers_mut().insert(
+                http::header::CONTENT_TYPE,
+                http::HeaderValue::from_static(content_type),
+            );
+            Ok::<_, Infallible>(response)
+        });
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+        // A client that goes away is not our fault.
+        let _ = http.serve_connection(TokioIo::new(stream), service).await;
+    }
+
+    async fn answer(
+        &self,
+        port: Port,
+        request: Request<Incoming>,
+    ) -> (StatusCode, &'static str, String) {
+        let text = |status, text: &str| (status, "text/plain; charset=utf-8", format!("{text}\n"));
+        match (port, request.method(), request.uri().path()) {
+            (Port::Probes, &Method::GET, "/healthz") => text(StatusCode::OK, "ok"),
+            (Port::Probes, &Method::GET, "/readyz") => match self.unreadiness() {
+                Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
+                None => text(StatusCode::OK, "ok"),
+            },
+            (Port::Metrics, &Method::GET, "/metrics") => {
+                match TextEncoder::new().encode_to_string(&self.registry.gather()) {
+                    Ok(body) => (StatusCode::OK, prometheus::TEXT_FORMAT, body),
+                    Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+                }
+            }
+            (Port::Webhook, &Method::POST, review::PATH) => {
+                let body = Limited::new(request.into_body(), LARGEST_BODY).collect();
+                let body = tokio::time::timeout(PATIENCE, body)
+                    .await
+                    .ok()
+                    .and_then(Result::ok);
+                match body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) {
+                    Some(review) => (
+                        StatusCode::OK,
+                        "application/json",
+                        self.review(&review).await.to_string(),
+                    ),
+                    None => text(
+                        StatusCode::BAD_REQUEST,
+                        "expected an AdmissionReview of at most 8 MiB",
+                    ),
+                }
+            }
+            _ => text(StatusCode::NOT_FOUND, "not found"),
+        }
+    }
+
+    /// Leading is not part of it, or an upgrade would wait for ever for the old leader to go.
+    fn unreadiness(&self) -> Option<&'static str> {
+        if !self.cluster.cache.is_complete() {
+            Some("not every resource has been listed yet")
+        } else if self.identity.borrow().is_none() {
+            Some("the controller has no certificate yet")
+        } else {
+            None
+        }
+    }
+}
