@@ -1,0 +1,214 @@
+//! A real cluster: one watch per kind, and the API server itself for what a watch cannot answer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use super::api_server::{ApiServer, Error, Scope};
+use super::kind::Kind;
+use super::object::{Object, id};
+use super::selector::Requirement;
+use super::watch::{Unusable, Watch};
+use super::{Listing, check_scope, namespace_of};
+use crate::call::{CanI, Get};
+use crate::memo::Memo;
+
+const DIRECT_LIFETIME: Duration = Duration::from_secs(5);
+/// A narrow query is asked directly before the first list is waited for any longer.
+const PATIENCE_FOR_SOME: Duration = Duration::from_millis(500);
+/// Asking directly for every object would be no quicker than the first list.
+const PATIENCE_FOR_ALL: Duration = Duration::from_secs(15);
+/// The kinds that are watched come from grants; this only stops a runaway.
+const MAX_WATCHES: usize = 1024;
+
+pub(crate) struct Live {
+    api: ApiServer,
+    max_staleness: Duration,
+    /// Watches run here, whichever runtime the first query came from.
+    runtime: Option<Handle>,
+    watches: RwLock<HashMap<(String, String), Running>>,
+    groups: Memo<Arc<Vec<Kind>>>,
+    lists: Memo<Arc<Vec<Arc<Object>>>>,
+    gets: Memo<Arc<str>>,
+    reviews: Memo<Value>,
+}
+
+struct Running {
+    watch: Arc<Watch>,
+    task: AbortHandle,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Live {
+    pub(crate) fn new(client: kube::Client, max_staleness: Duration, max_bytes: usize) -> Self {
+        let lifetime = DIRECT_LIFETIME.min(max_staleness);
+        Self {
+            api: ApiServer::new(client, max_bytes),
+            max_staleness,
+            runtime: Handle::try_current().ok(),
+            watches: RwLock::default(),
+            groups: Memo::new(lifetime, 1 << 20, |kinds| kinds.len() * 128),
+            lists: Memo::new(lifetime, 64 << 20, |objects| {
+                objects.iter().map(|object| object.weight()).sum()
+            }),
+            gets: Memo::new(lifetime, 16 << 20, |json| json.len()),
+            reviews: Memo::new(lifetime, 8 << 20, |_| 1024),
+        }
+    }
+
+    pub(crate) async fn kind(&self, api_version: &str, kind: &str) -> Result<Arc<Kind>, String> {
+        Ok(self.watch(api_version, kind).await?.kind.clone())
+    }
+
+    /// Changes whenever an object does. None while the cache cannot tell.
+    pub(crate) fn version(&self, api_version: &str, kind: &str) -> Option<u64> {
+        let watch = self.running(&(api_version.to_owned(), kind.to_owned()))?;
+        watch.read(|_, version| version).ok()
+    }
+
+    pub(crate) async fn list(
+        &self,
+        api_version: &str,
+        kind: &str,
+        scope: Scope,
+        requirements: &[Requirement],
+    ) -> Result<Listing, String> {
+        let watch = self.watch(api_version, kind).await?;
+        let namespace = scope.namespace.as_deref();
+        check_scope(&watch.kind, namespace)?;
+
+        let mut unusable = None;
+        if (requirements.iter()).all(|each| Object::indexes(&watch.kind, &each.key)) {
+            let everything = namespace.is_none() && requirements.is_empty();
+            let patience = match everything {
+                true => PATIENCE_FOR_ALL,
+                false => PATIENCE_FOR_SOME,
+            };
+            watch.settle(patience).await;
+            match watch.read(|store, version| (store.select(namespace, requirements), version)) {
+                Ok((objects, version)) => {
+                    let (objects, version) = (Arc::new(objects), Some(version));
+                    return Ok(Listing { objects, version });
+                }
+                Err(why) => unusable = Some(why),
+            }
+        }
+
+        let question = (api_version, kind, &scope);
+        let objects = self.lists.get(&question, || {
+            let (api, kind, scope) = (self.api.clone(), watch.kind.clone(), scope.clone());
+            async move {
+                match api.list(&kind, &scope).await {
+                    Ok((objects, _)) => Ok(Arc::new(objects)),
+                    Err(error) => Err(explain(&kind, unusable, &error)),
+                }
+            }
+        });
+        Ok(Listing {
+            objects: objects.await?,
+            version: None,
+        })
+    }
+
+    pub(crate) async fn get(&self, get: &Get) -> Result<String, String> {
+        let watch = self.watch(&get.api_version, &get.kind).await?;
+        let namespace = namespace_of(&watch.kind, get)?;
+        let ask = |unusable| {
+            let (api, kind, get) = (self.api.clone(), watch.kind.clone(), get.clone());
+            let namespace = namespace.map(str::to_owned);
+            async move {
+                match api.get(&kind, namespace.as_deref(), &get.name).await {
+                    Ok(object) => object.ok_or_else(|| super::not_found(&get)),
+                    Err(error) => Err(explain(&kind, unusable, &error)),
+                }
+            }
+        };
+        if get.disable_cache {
+            return ask(None).await;
+        }
+        match watch.read(|store, _| store.get(&id(namespace.unwrap_or_default(), &get.name))) {
+            Ok(Some(object)) => object.whole(),
+            // It may have been created a moment ago, as a namespace is just before its contents.
+            Ok(None) => ask(None).await,
+            Err(unusable) => {
+                let question = (&get.api_version, &get.kind, namespace, &get.name);
+                let json = self.gets.get(&question, || {
+                    let asked = ask(Some(unusable));
+                    async move { asked.await.map(Arc::from) }
+                });
+                Ok(json.await?.to_string())
+            }
+        }
+    }
+
+    pub(crate) async fn can_i(&self, question: &CanI) -> Result<Value, String> {
+        let ask = || {
+            let (api, review) = (self.api.clone(), question.request.clone());
+            async move {
+                let status = api.review(&review).await;
+                status.map_err(|error| format!("cannot review access: {error}"))
+            }
+        };
+        match question.disable_cache {
+            true => ask().await,
+            false => self.reviews.get(&question.request, ask).await,
+        }
+    }
+
+    fn running(&self, key: &(String, String)) -> Option<Arc<Watch>> {
+        let watches = self.watches.read().unwrap_or_else(PoisonError::into_inner);
+        let running = watches.get(key).filter(|each| !each.task.is_finished())?;
+        Some(running.watch.clone())
+    }
+
+    async fn watch(&self, api_version: &str, kind: &str) -> Result<Arc<Watch>, String> {
+        let key = (api_version.to_owned(), kind.to_owned());
+        if let Some(watch) = self.running(&key) {
+            return Ok(watch);
+        }
+        let group = self.groups.get(&api_version, || {
+            let (api, api_version) = (self.api.clone(), api_version.to_owned());
+            async move {
+                let kinds = api.discover(&api_version).await.map(Arc::new);
+                kinds.map_err(|error| format!("cannot discover {api_version}: {error}"))
+            }
+        });
+        let found = group.await?.iter().find(|each| each.kind == kind).cloned();
+        let found = found.ok_or_else(|| format!("Cannot find resource {api_version}/{kind}"))?;
+
+        let mut watches = self.watches.write().unwrap_or_else(PoisonError::into_inner);
+        watches.retain(|_, running| !running.task.is_finished());
+        if watches.len() >= MAX_WATCHES {
+            return Err(format!("{MAX_WATCHES} kinds are already being watched"));
+        }
+        let running = watches.entry(key).or_insert_with(|| self.start(found));
+        Ok(running.watch.clone())
+    }
+
+    fn start(&self, kind: Kind) -> Running {
+        let watch = Arc::new(Watch::new(kind, self.max_staleness));
+        let (api, shared) = (self.api.clone(), watch.clone());
+        let runtime = self.runtime.clone().unwrap_or_else(Handle::current);
+        let task = runtime.spawn(async move { shared.run(api).await });
+        let task = task.abort_handle();
+        Running { watch, task }
+    }
+}
+
+fn explain(kind: &Kind, unusable: Option<Unusable>, error: &Error) -> String {
+    match (unusable, error) {
+        (Some(why), Error::Unreachable(_) | Error::Status { code: 500.., .. }) => {
+            format!("the cache of {kind} {why}, and {error}")
+        }
+        _ => format!("cannot read {kind}: {error}"),
+    }
+}

@@ -1,0 +1,127 @@
+//! The cache against an API server that misbehaves in ways a real one cannot be made to.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use kube::client::Body;
+use serde_json::{Value, json};
+use wasmgate_runtime::HostCalls;
+
+use crate::tests::{ask, grants, names};
+use crate::{Capabilities, Cluster, Options};
+
+/// A status and a body, or None to never answer.
+type Reply = Option<(u16, String)>;
+
+/// `pods` answers each request for Pods, given its query.
+fn host(pods: impl Fn(&str) -> Reply + Send + 'static) -> Capabilities {
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let reply = match request.uri().query() {
+            Some(query) => pods(query),
+            None => ok(json!({"resources": [{"name": "pods", "kind": "Pod", "namespaced": true}]})),
+        };
+        async move {
+            let Some((status, body)) = reply else {
+                return std::future::pending().await;
+            };
+            let response = http::Response::builder().status(status);
+            Ok::<_, Infallible>(response.body(Body::from(body.into_bytes())).unwrap())
+        }
+    });
+    Capabilities::new(Options {
+        cluster: Cluster::Live(kube::Client::new(service, "default")),
+        max_bytes_per_kind: 20_000,
+        ..Options::default()
+    })
+}
+
+fn ok(body: Value) -> Reply {
+    Some((200, format!("{body}\n")))
+}
+
+fn page(names: &[&str], next: &str) -> Reply {
+    let items: Vec<_> = names
+        .iter()
+        .map(|name| json!({"metadata": {"name": name}}))
+        .collect();
+    ok(json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items}))
+}
+
+async fn list(host: &Capabilities, selector: &str) -> Result<String, String> {
+    let query = json!({"api_version": "v1", "kind": "Pod", "label_selector": selector});
+    Ok(names(&ask(host, "kubernetes/list_resources_all", query).await?).join(" "))
+}
+
+async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait)
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn every_page_of_a_list_is_read() {
+    let host = host(|query| match query {
+        _ if query.contains("watch") => None,
+        _ if query.contains("continue=more") => page(&["b"], ""),
+        _ => page(&["a"], "more"),
+    });
+    assert_eq!(list(&host, "").await.unwrap(), "a b");
+}
+
+#[tokio::test]
+async fn a_list_that_fails_half_way_gives_no_part_of_itself() {
+    for failure in [Some((500, String::new())), ok(json!({"kind": "Status"}))] {
+        let host = host(move |query| match query.contains("continue=more") {
+            true => failure.clone(),
+            false => page(&["a"], "more"),
+        });
+        assert!(list(&host, "").await.unwrap_err().contains("v1/Pod"));
+    }
+}
+
+#[tokio::test]
+async fn a_kind_too_large_to_cache_still_answers_narrow_queries() {
+    let host = host(|query| match query.contains("labelSelector") {
+        true => page(&["a"], ""),
+        false => page(&["a"; 10], "for ever"),
+    });
+    assert!(
+        list(&host, "")
+            .await
+            .unwrap_err()
+            .contains("narrow the query")
+    );
+    assert_eq!(list(&host, "app").await.unwrap(), "a");
+}
+
+#[tokio::test]
+async fn a_list_that_may_not_be_watched_is_not_kept() {
+    let host = host(|query| match query.contains("watch") {
+        true => Some((403, String::new())),
+        false => page(&["a"], ""),
+    });
+    assert_eq!(list(&host, "").await.unwrap(), "a");
+    until(async || host.inventory_version(&grants(&[("v1", "Pod")])).is_none()).await;
+    assert_eq!(list(&host, "").await.unwrap(), "a");
+}
+
+#[tokio::test]
+async fn an_expired_or_unreadable_watch_leads_to_a_new_list() {
+    let expired = json!({"type": "ERROR", "object": {"code": 410}});
+    for event in [expired, json!({"type": "ADDED", "object": 7})] {
+        let lists = AtomicUsize::new(0);
+        let host = host(move |query| match query.contains("watch") {
+            true if lists.load(SeqCst) == 1 => ok(event.clone()),
+            true => None,
+            false if lists.fetch_add(1, SeqCst) == 0 => page(&["doomed", "kept"], ""),
+            false => page(&["kept"], ""),
+        });
+        until(async || list(&host, "").await.unwrap() == "kept").await;
+    }
+}

@@ -1,0 +1,261 @@
+//! Keeps one kind's store in step with the cluster, and knows when it is not.
+//!
+//! A silent connection looks the same as a quiet cluster. So each watch asks the API server to
+//! end it after a short period, and that orderly end, like any event, proves contact. The
+//! watcher of kube hides both from its user, which is why the loop is our own.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::watch::Sender;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::api_server::{ApiServer, Error, Position, Scope};
+use super::kind::Kind;
+use super::object::Object;
+use super::store::Store;
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+const RETRY_WHEN_REFUSED: Duration = Duration::from_secs(30);
+const RETRY_WHEN_TOO_LARGE: Duration = Duration::from_secs(3600);
+/// A kind that nobody asked about for this long stops being watched.
+const IDLE: Duration = Duration::from_secs(3600);
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_PERIOD: Duration = Duration::from_secs(60);
+const MAX_EVENT_BYTES: usize = 16 << 20;
+
+/// Shared by all watches, so that a kind's version still grows when its watch is replaced.
+static NEXT_VERSION: AtomicU64 = AtomicU64::new(1);
+
+pub(crate) struct Watch {
+    pub(crate) kind: Arc<Kind>,
+    max_staleness: Duration,
+    started: Instant,
+    state: RwLock<State>,
+    /// Turns true when the first list has succeeded or failed.
+    settled: Sender<bool>,
+    used: AtomicBool,
+}
+
+struct State {
+    store: Option<Store>,
+    version: u64,
+    confirmed: Instant,
+}
+
+/// Why the store cannot be trusted.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unusable {
+    #[error("is not synced")]
+    NotSynced,
+    #[error("has been cut off from the API server for {} s", .0.as_secs())]
+    CutOff(Duration),
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Watch {
+    pub(crate) fn new(kind: Kind, max_staleness: Duration) -> Self {
+        let started = Instant::now();
+        Self {
+            kind: Arc::new(kind),
+            max_staleness,
+            started,
+            state: RwLock::new(State {
+                store: None,
+                version: 0,
+                confirmed: started,
+            }),
+            settled: Sender::new(false),
+            used: AtomicBool::new(true),
+        }
+    }
+
+    /// Runs `read` on the store and its version, if the store is fresh.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Store, u64) -> T) -> Result<T, Unusable> {
+        self.used.store(true, Relaxed);
+        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        let store = state.store.as_ref().ok_or(Unusable::NotSynced)?;
+        match state.confirmed.elapsed() {
+            silence if silence >= self.max_staleness => Err(Unusable::CutOff(silence)),
+            _ => Ok(read(store, state.version)),
+        }
+    }
+
+    /// Waits for the first list, until the watch is `patience` old.
+    pub(crate) async fn settle(&self, patience: Duration) {
+        if !*self.settled.borrow() {
+            let mut settled = self.settled.subscribe();
+            let _ = timeout_at(self.started + patience, settled.wait_for(|done| *done)).await;
+        }
+    }
+
+    /// Returns when the kind has gone out of use or out of existence.
+    pub(crate) async fn run(&self, api: ApiServer) {
+        let (mut position, mut retry, mut failing) = (None, FIRST_RETRY, false);
+        let mut last_used = Instant::now();
+        while last_used.elapsed() < IDLE {
+            let step = match &mut position {
+                None => self
+                    .relist(&api)
+                    .await
+                    .map(|listed| position = Some(listed)),
+                Some(version) => self.follow(&api, version, failing).await.inspect(|()| {
+                    if std::mem::take(&mut failing) {
+                        tracing::info!(kind = %self.kind, "the cluster cache is in step again");
+                    }
+                    retry = FIRST_RETRY;
+                }),
+            };
+            if let Err(error) = step {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!(kind = %self.kind, %error, "cannot watch the cluster");
+                }
+                let lasting = lasting_failure(&error);
+                if lasting.is_some() {
+                    let _freed_outside_the_lock = self.write().store.take();
+                }
+                self.settled.send_replace(true);
+                if matches!(error, Error::Status { code: 404, .. }) {
+                    return;
+                }
+                sleep(lasting.unwrap_or(retry)).await;
+                retry = (retry * 2).min(LAST_RETRY);
+                if !matches!(error, Error::Unreachable(_)) || self.is_stale() {
+                    position = None;
+                }
+            }
+            if self.used.swap(false, Relaxed) {
+                last_used = Instant::now();
+            }
+        }
+    }
+
+    /// Replaces the whole store, so that objects deleted meanwhile are gone.
+    async fn relist(&self, api: &ApiServer) -> Result<String, Error> {
+        let (objects, version) = api.list(&self.kind, &Scope::default()).await?;
+        if version.is_empty() {
+            let message = "this kind has no resource versions".to_owned();
+            return Err(Error::Status { code: 405, message });
+        }
+        let store = tokio::task::spawn_blocking(move || {
+            let mut store = Store::default();
+            objects.into_iter().for_each(|object| store.insert(object));
+            store
+        });
+        let state = State {
+            store: Some(store.await.map_err(|error| error.to_string())?),
+            version: NEXT_VERSION.fetch_add(1, Relaxed),
+            confirmed: Instant::now(),
+        };
+        let _freed_outside_the_lock = std::mem::replace(&mut *self.write(), state);
+        self.settled.send_replace(true);
+        Ok(version)
+    }
+
+    /// Applies changes for one period, which is short when contact is in doubt.
+    async fn follow(
+        &self,
+        api: &ApiServer,
+        version: &mut String,
+        doubt: bool,
+    ) -> Result<(), Error> {
+        let period = match doubt {
+            true => SHORTEST_PERIOD,
+            false => (self.max_staleness / 3).clamp(SHORTEST_PERIOD, LONGEST_PERIOD),
+        };
+        let (opened, patience) = (Instant::now(), period + LAST_RETRY);
+        let silent = |_| Error::silent(patience);
+        let events = timeout(patience, api.watch(&self.kind, version, period)).await;
+        let mut events = events.map_err(silent)??;
+
+        let mut line = Vec::new();
+        while let Some(frame) = timeout(patience, events.frame()).await.map_err(silent)? {
+            let frame = frame.map_err(|error| Error::unreachable(&error))?;
+            let data = frame.into_data().unwrap_or_default();
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', &data) {
+                line.extend_from_slice(&data[start..end]);
+                *version = self.apply(serde_json::from_slice(&line)?, api.max_bytes)?;
+                line.clear();
+                start = end + 1;
+            }
+            line.extend_from_slice(&data[start..]);
+            if line.len() > MAX_EVENT_BYTES {
+                return Err(Error::TooLarge(MAX_EVENT_BYTES));
+            }
+            tokio::task::yield_now().await;
+        }
+        if !line.is_empty() || opened.elapsed() < SHORTEST_PERIOD / 2 {
+            return Err(Error::Unreachable("the watch ended early".to_owned()));
+        }
+        self.write().confirmed = Instant::now();
+        Ok(())
+    }
+
+    /// Returns the resource version that the event brings the store to.
+    fn apply(&self, event: Event<'_>, max_bytes: usize) -> Result<String, Error> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Notice {
+            metadata: Position,
+            code: u16,
+            message: String,
+        }
+
+        if !matches!(event.r#type, "ADDED" | "MODIFIED" | "DELETED") {
+            let Notice {
+                metadata,
+                code,
+                message,
+            } = serde_json::from_str(event.object.get())?;
+            if event.r#type != "BOOKMARK" {
+                return Err(Error::Status { code, message });
+            }
+            self.write().confirmed = Instant::now();
+            return Ok(metadata.resource_version);
+        }
+
+        let (object, version) = Object::parse(&self.kind, event.object.get())?;
+        let mut state = self.write();
+        state.version = NEXT_VERSION.fetch_add(1, Relaxed);
+        state.confirmed = Instant::now();
+        match &mut state.store {
+            Some(store) if event.r#type == "DELETED" => store.remove(&object.id),
+            Some(store) if store.weight() > max_bytes => return Err(Error::TooLarge(max_bytes)),
+            Some(store) => store.insert(Arc::new(object)),
+            None => {}
+        }
+        Ok(version)
+    }
+
+    fn is_stale(&self) -> bool {
+        self.write().confirmed.elapsed() >= self.max_staleness
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, State> {
+        self.state.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// How long to leave the API server alone after a failure that will not pass by itself.
+fn lasting_failure(error: &Error) -> Option<Duration> {
+    match error {
+        Error::TooLarge(_) => Some(RETRY_WHEN_TOO_LARGE),
+        Error::Forbidden { .. }
+        | Error::Status {
+            code: 404 | 405, ..
+        } => Some(RETRY_WHEN_REFUSED),
+        _ => None,
+    }
+}

@@ -1,0 +1,113 @@
+//! Remembers slow answers for a while, and lets callers with one question share one lookup.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use moka::future::Cache;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+/// What an entry costs besides its value.
+const ENTRY_OVERHEAD: usize = 512;
+/// Lookups outlive their callers' deadlines, so their number needs a bound of its own.
+const MAX_WAITING: usize = 4096;
+
+/// A digest of the question, so that a guest cannot choose how much a key weighs.
+type Key = [u8; 32];
+
+pub(crate) struct Memo<V> {
+    answers: Cache<Key, V>,
+    waiting: Arc<Semaphore>,
+}
+
+impl<V: Clone + Send + Sync + 'static> Memo<V> {
+    pub(crate) fn new(lifetime: Duration, max_bytes: u64, size: fn(&V) -> usize) -> Self {
+        let answers = Cache::builder()
+            .time_to_live(lifetime)
+            .max_capacity(max_bytes)
+            .weigher(move |_, value| {
+                u32::try_from(size(value) + ENTRY_OVERHEAD).unwrap_or(u32::MAX)
+            })
+            .build();
+        Self {
+            answers,
+            waiting: Arc::new(Semaphore::new(MAX_WAITING)),
+        }
+    }
+
+    /// Only successes are kept. `lookup` must bound its own duration.
+    ///
+    /// It runs in a task of its own: when it takes longer than the policy's deadline, the
+    /// answer still arrives, and the retried request finds it.
+    pub(crate) async fn get<F>(
+        &self,
+        question: &impl Serialize,
+        lookup: impl FnOnce() -> F,
+    ) -> Result<V, String>
+    where
+        F: Future<Output = Result<V, String>> + Send + 'static,
+    {
+        let question = serde_json::to_vec(question).map_err(|error| error.to_string())?;
+        let mut key = Key::default();
+        key.copy_from_slice(digest(&SHA256, &question).as_ref());
+        if let Some(answer) = self.answers.get(&key).await {
+            return Ok(answer);
+        }
+
+        let place = (self.waiting.clone().try_acquire_owned())
+            .map_err(|_| format!("{MAX_WAITING} lookups are already waiting for an answer"))?;
+        let (answers, lookup) = (self.answers.clone(), lookup());
+        let task = tokio::spawn(async move {
+            let _place = place;
+            answers.try_get_with(key, lookup).await
+        });
+        match task.await {
+            Ok(answer) => answer.map_err(Arc::unwrap_or_clone),
+            Err(error) => Err(format!("the lookup was interrupted: {error}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn memo() -> Memo<usize> {
+        Memo::new(Duration::from_secs(600), 1 << 20, |_| 8)
+    }
+
+    #[tokio::test]
+    async fn thirty_callers_cause_one_lookup() {
+        let (memo, lookups) = (memo(), Arc::new(AtomicUsize::new(0)));
+        let callers = (0..30).map(|_| {
+            let lookups = lookups.clone();
+            memo.get(&"image", || async move {
+                tokio::task::yield_now().await;
+                Ok(lookups.fetch_add(1, SeqCst))
+            })
+        });
+        assert_eq!(futures::future::join_all(callers).await, vec![Ok(0); 30]);
+        assert_eq!(lookups.load(SeqCst), 1);
+    }
+
+    #[tokio::test]
+    async fn a_failure_is_not_remembered_and_questions_are_kept_apart() {
+        let memo = memo();
+        let down = memo.get(&("a", "b"), || async { Err("down".into()) });
+        assert_eq!(down.await, Err("down".into()));
+        assert_eq!(memo.get(&("a", "b"), || async { Ok(1) }).await, Ok(1));
+        assert_eq!(memo.get(&("ab", ""), || async { Ok(2) }).await, Ok(2));
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_its_caller_gave_up_on_serves_the_next() {
+        let memo = memo();
+        assert_eq!(memo.get(&1, || async { Ok(7) }).now_or_never(), None);
+        assert_eq!(memo.get(&1, || async { Ok(8) }).await, Ok(7));
+    }
+}
