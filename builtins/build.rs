@@ -123,8 +123,9 @@ fn compile(root: &Path, names: &[String], target_dir: &Path) -> Result<PathBuf> 
 
 /// One place for debug, release and clippy builds, so that the policies are compiled once.
 fn guest_target_dir(out: &Path) -> PathBuf {
-    let is_target_dir = |dir: &&Path| dir.join(".rustc_info.json").exists();
-    let shared = out.ancestors().take(6).find(is_target_dir);
+    // OUT_DIR is TARGET_DIR/PROFILE/build/…/out.
+    let scripts = out.ancestors().take(4).find(|dir| dir.ends_with("build"));
+    let shared = scripts.and_then(|dir| dir.ancestors().nth(2));
     shared.unwrap_or(out).join("guests")
 }
 

@@ -14,8 +14,9 @@ pub const SDK_SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk
 
 const TABLE: &[(&str, Source)] = include!(concat!(env!("OUT_DIR"), "/table.rs"));
 
-static ANNOTATED: [OnceLock<Result<Vec<u8>, String>>; TABLE.len()] =
-    [const { OnceLock::new() }; TABLE.len()];
+type Annotated = OnceLock<Result<Vec<u8>, String>>;
+
+static ANNOTATED: [Annotated; TABLE.len()] = [const { OnceLock::new() }; TABLE.len()];
 
 #[allow(dead_code, reason = "one build makes one variant")]
 enum Source {
@@ -47,25 +48,7 @@ pub enum Error {
 pub fn module(name: &str) -> Result<&'static [u8], Error> {
     let position = TABLE.iter().position(|entry| entry.0 == name);
     let position = position.ok_or_else(|| Error::Unknown(name.to_owned()))?;
-    match TABLE[position].1 {
-        Source::Annotated(module) => Ok(module),
-        Source::LeftOut => Err(Error::LeftOut(name.to_owned())),
-        Source::Compiled {
-            wasm,
-            metadata,
-            schema,
-        } => ANNOTATED[position]
-            .get_or_init(|| {
-                let metadata = Metadata::from_yaml(metadata);
-                let module = metadata.and_then(|metadata| annotate(wasm, metadata, schema));
-                module.map_err(|error| error.to_string())
-            })
-            .as_deref()
-            .map_err(|cause| Error::Damaged {
-                name: name.to_owned(),
-                cause: cause.clone(),
-            }),
-    }
+    TABLE[position].1.module(name, &ANNOTATED[position])
 }
 
 /// The names of the built-in policies that this binary holds, in order.
@@ -91,6 +74,30 @@ pub fn annotate(
     metadata.embed(wasm)
 }
 
+impl Source {
+    fn module<'a>(&self, name: &str, annotated: &'a Annotated) -> Result<&'a [u8], Error> {
+        match *self {
+            Self::Annotated(module) => Ok(module),
+            Self::LeftOut => Err(Error::LeftOut(name.to_owned())),
+            Self::Compiled {
+                wasm,
+                metadata,
+                schema,
+            } => annotated
+                .get_or_init(|| {
+                    let metadata = Metadata::from_yaml(metadata);
+                    let module = metadata.and_then(|metadata| annotate(wasm, metadata, schema));
+                    module.map_err(|error| error.to_string())
+                })
+                .as_deref()
+                .map_err(|cause| Error::Damaged {
+                    name: name.to_owned(),
+                    cause: cause.clone(),
+                }),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -103,10 +110,24 @@ mod tests {
     }
 
     #[test]
-    fn annotating_embeds_the_protocol_and_the_schema() {
-        let metadata = Metadata::from_yaml(b"{rules: [], mutating: false}").unwrap();
-        let module = annotate(b"\0asm\x01\0\0\0", metadata, b"{ \"type\": \"object\" }").unwrap();
-        let embedded = Metadata::from_module(&module).unwrap().unwrap();
+    fn a_policy_that_was_left_out_says_how_to_get_it() {
+        let error = Source::LeftOut
+            .module("probes", &OnceLock::new())
+            .unwrap_err();
+        assert!(error.to_string().contains("rustup target add"), "{error}");
+    }
+
+    #[test]
+    fn a_compiled_module_gets_its_metadata_protocol_and_schema() {
+        let source = Source::Compiled {
+            wasm: b"\0asm\x01\0\0\0",
+            metadata: b"{rules: [], mutating: true}",
+            schema: b"{ \"type\": \"object\" }",
+        };
+        let annotated = OnceLock::new();
+        let module = source.module("sample", &annotated).unwrap();
+        let embedded = Metadata::from_module(module).unwrap().unwrap();
+        assert!(embedded.mutating);
         assert_eq!(embedded.protocol_version, Some(ProtocolVersion::V1));
         let schema = &embedded.annotations.unwrap()[SETTINGS_SCHEMA_ANNOTATION];
         assert_eq!(schema, r#"{"type":"object"}"#);

@@ -64,3 +64,13 @@ pub mod __private {
     #[cfg(not(target_family = "wasm"))]
     pub use crate::testing::schema::check_schema_file;
 }
+
+/// Property tests try the same cases on every run. `PROPTEST_CASES` makes a run longer.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

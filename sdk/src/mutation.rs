@@ -130,8 +130,10 @@ fn separate(out: &mut Vec<u8>, start: usize) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use crate::error::catch_faults;
-    use crate::{Document, Json, Result, Verdict, json};
+    use crate::{Document, Json, Result, Value, Verdict, json};
 
     fn mutated(text: &str, edit: impl FnOnce(Json<'_>, &mut Verdict)) -> Result<String> {
         let document = Document::parse(text)?;
@@ -194,5 +196,42 @@ mod tests {
         assert!(mutated(text, |root, v| v.set(root.get("absent"), 1)).is_err());
         assert!(mutated(text, |_, v| v.set(other.root().get("a"), 1)).is_err());
         assert!(mutated(text, |root, v| v.remove(root)).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Objects lie under `a` and `b`, and lists under `list`, so every edit fits its place.
+        #[test]
+        fn edits_give_what_they_would_give_on_a_tree(
+            edits in prop::collection::vec((prop::collection::vec("[ab]", 0..3), 0..5_u8), 1..8),
+        ) {
+            let mut tree = json!({"a": {"list": [0], "b": {"kept": 1}}});
+            let ours = mutated(&tree.to_string(), |root, verdict| {
+                for (folders, choice) in &edits {
+                    let mut keys: Vec<&str> = folders.iter().map(String::as_str).collect();
+                    let last = if *choice < 2 { "a" } else { "list" };
+                    keys.push(last);
+                    let (field, mut place) = (root.field(&keys), &mut tree);
+                    if matches!(choice, 0 | 2) {
+                        verdict.remove(field);
+                        let parent = folders.iter().try_fold(place, |value, key| value.get_mut(key));
+                        parent.and_then(|parent| parent.as_object_mut()?.remove(last));
+                        continue;
+                    }
+                    for key in &keys {
+                        place = &mut place[key];
+                    }
+                    if *choice == 4 {
+                        verdict.append(field, 4);
+                        *place = place.as_array().into_iter().flatten().cloned().chain([4.into()]).collect();
+                    } else {
+                        *place = if *choice == 1 { json!({"b": {}}) } else { json!([3]) };
+                        verdict.set(field, &*place);
+                    }
+                }
+            });
+            prop_assert_eq!(serde_json::from_str::<Value>(&ours.unwrap()).unwrap(), tree);
+        }
     }
 }

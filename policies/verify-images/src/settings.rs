@@ -90,7 +90,9 @@ impl Rule {
     /// Kubewarden matches the text alone, which another spelling of the same image slips past.
     pub(crate) fn applies_to(&self, image: &str) -> bool {
         self.as_written.matches(image)
-            || Image::parse(image).is_ok_and(|image| self.in_full.matches(&image))
+            || Image::parse(image).is_ok_and(|image| {
+                self.in_full.matches(&image) || self.as_written.matches(&image.to_string())
+            })
     }
 }
 

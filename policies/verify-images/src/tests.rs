@@ -86,6 +86,7 @@ fn another_spelling_of_an_image_does_not_escape_its_rule() {
         ("nginx:*", "index.docker.io/library/nginx"),
         ("example.com/*", "EXAMPLE.com:443/app"),
         ("example.com/app:*", &format!("example.com/app@{DIGEST}")),
+        ("example.com*", "EXAMPLE.com/app"),
         ("*/app*", "example.com/team/app:1"),
     ] {
         let outcome = testing::create(running(image)).evaluate::<Settings>(settings(pattern));

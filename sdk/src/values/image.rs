@@ -33,7 +33,15 @@ impl<'a> Image<'a> {
                     && hex.bytes().all(|byte| byte.is_ascii_hexdigit())
             })
         };
-        let valid = made_of(&image.registry, "._-:[]")
+        let (host, port) = match image.registry.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port),
+            _ => (image.registry(), "443"),
+        };
+        let ipv6 = host
+            .strip_prefix('[')
+            .and_then(|host| host.strip_suffix(']'));
+        let valid = ipv6.map_or(made_of(host, "._-"), |address| made_of(address, ":"))
+            && made_of(port, "")
             && image.repository.split('/').all(is_segment)
             && image.tag.is_none_or(|tag| made_of(tag, "._-"))
             && image.digest.is_none_or(is_digest);
@@ -115,12 +123,23 @@ fn is_host(segment: &str) -> bool {
 
 /// One spelling for each registry, so that no other spelling slips past a pattern.
 fn canonical_host(host: &str) -> Cow<'_, str> {
-    let host = host.strip_suffix(":443").unwrap_or(host);
-    let host: Cow<'_, str> = if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        host.to_ascii_lowercase().into()
-    } else {
-        host.into()
+    let is_name = |name: &str| {
+        name.ends_with(']')
+            || (name.contains('.') && !name.contains(':'))
+            || name.eq_ignore_ascii_case("localhost")
     };
+    let mut host: Cow<'_, str> = match host.rsplit_once(':') {
+        // A single word needs its port, or its capitals, to be told from a Docker Hub account.
+        None if !is_name(host) => return host.into(),
+        Some((name, port)) if is_name(name) && port.trim_start_matches('0') == "443" => name.into(),
+        Some((name, port)) if port.starts_with('0') => {
+            [name, ":", port.trim_start_matches('0')].concat().into()
+        }
+        _ => host.into(),
+    };
+    if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        host.to_mut().make_ascii_lowercase();
+    }
     match &*host {
         "index.docker.io" | "registry-1.docker.io" => DOCKER_HUB.into(),
         _ => host,
@@ -201,6 +220,8 @@ mod tests {
             ("localhost/app", "localhost/app:latest"),
             ("host:5000/a/b", "host:5000/a/b:latest"),
             ("GHCR.io:443/a", "ghcr.io/a:latest"),
+            ("ghcr.io:0443/a", "ghcr.io/a:latest"),
+            ("host:05000/a", "host:5000/a:latest"),
             ("[::1]:5000/a:b", "[::1]:5000/a:b"),
             (&format!("a.io/b@{DIGEST}"), &format!("a.io/b@{DIGEST}")),
         ] {

@@ -2,6 +2,8 @@
 
 mod glob;
 mod image;
+#[cfg(test)]
+mod properties;
 mod quantity;
 
 pub use glob::Glob;
