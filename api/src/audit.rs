@@ -1,0 +1,53 @@
+//! The body and reply of `POST /audit_batch`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::status::Serving;
+
+/// The most items in one batch. The body is bounded by the server's size limit as well.
+pub const MAX_BATCH_ITEMS: usize = 1000;
+
+/// `R` is an AdmissionRequest in whatever form its holder has it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Batch<R> {
+    pub items: Vec<BatchItem<R>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BatchItem<R> {
+    /// The ids of the policies to run on `request`.
+    pub policies: Vec<String>,
+    pub request: R,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct BatchReply {
+    /// The revision that gave the verdicts, for each named policy that is loaded.
+    pub policies: BTreeMap<String, Serving>,
+    /// For each item, one result per policy, both in the order asked.
+    pub items: Vec<Vec<BatchResult>>,
+}
+
+/// A policy's own verdict: no mode, failure policy or custom message is applied.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BatchResult {
+    pub result: BatchVerdict,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The evaluation made a host call or read the clock, so the same object may fare differently.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outside_data: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BatchVerdict {
+    /// Accepted, with or without a mutation.
+    Pass,
+    Fail,
+    /// No verdict: the policy is unknown, not loaded or failed, or the request is malformed.
+    Error,
+}

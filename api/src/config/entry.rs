@@ -1,0 +1,236 @@
+//! The entries of `policies.yml`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use crate::capability::{ContextResource, Grants, HostCapabilities};
+
+/// What one top-level key holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, try_from = "Value")]
+pub enum Item {
+    Policy(Box<Entry>),
+    Set(Set),
+}
+
+/// Validating policies that all run on one request.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Set {
+    pub members: Vec<String>,
+}
+
+/// A policy or a group, and how its verdict is enforced.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", try_from = "Value")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub body: Body,
+    pub policy_mode: Mode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure_policy: FailurePolicy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub allowed_to_mutate: bool,
+    /// Replaces a policy's denial text. A group must have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// An entry with another uid is another policy, and inherits no last good revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// Opaque to the server, which reports it in `/status`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    /// A new replica is not ready until it serves this policy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub required: bool,
+    /// Served if this entry does not load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<Box<Entry>>,
+}
+
+/// What decides the verdict.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Body {
+    Module(ModuleSpec),
+    Group(Group),
+}
+
+/// A module with its settings and grants: a policy, or a member of a group.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a mapping with a `module`")]
+pub struct ModuleSpec {
+    pub module: String,
+    /// `sha256:HEX` of the module's bytes. It pins the content, whatever a tag says now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module_digest: Option<String>,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub settings: Map<String, Value>,
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub context_aware_resources: BTreeSet<ContextResource>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_capabilities: HostCapabilities,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_eval_seconds: Option<u32>,
+    /// `false` gives every evaluation a freshly started instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm_start: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub expression: String,
+    pub policies: BTreeMap<String, ModuleSpec>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Protect,
+    Monitor,
+    Warn,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FailurePolicy {
+    #[default]
+    Fail,
+    Ignore,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Protect => "protect",
+            Self::Monitor => "monitor",
+            Self::Warn => "warn",
+        }
+    }
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::Module(ModuleSpec::default())
+    }
+}
+
+impl Body {
+    /// Each module with its member name, which is `""` for a plain policy.
+    pub fn modules(&self) -> Vec<(&str, &ModuleSpec)> {
+        match self {
+            Self::Module(spec) => vec![("", spec)],
+            Self::Group(group) => group
+                .policies
+                .iter()
+                .map(|(n, spec)| (&**n, spec))
+                .collect(),
+        }
+    }
+
+    pub fn modules_mut(&mut self) -> Vec<(&str, &mut ModuleSpec)> {
+        match self {
+            Self::Module(spec) => vec![("", spec)],
+            Self::Group(group) => group.policies.iter_mut().map(|(n, s)| (&**n, s)).collect(),
+        }
+    }
+}
+
+impl ModuleSpec {
+    pub fn grants(&self) -> Grants {
+        Grants {
+            capabilities: self.host_capabilities.clone(),
+            resources: self.context_aware_resources.clone(),
+        }
+    }
+}
+
+impl Entry {
+    /// This earlier revision as it may be served in place of `wanted`, which did not load.
+    ///
+    /// Taking rights away and easing enforcement are how an admin gets out of trouble, so they
+    /// never wait for a module.
+    pub fn standing_in_for(&self, wanted: &Entry) -> Entry {
+        let mut entry = self.clone();
+        entry.last_good = None;
+        if wanted.policy_mode != Mode::Protect {
+            entry.policy_mode = wanted.policy_mode;
+        }
+        if wanted.failure_policy == FailurePolicy::Ignore {
+            entry.failure_policy = FailurePolicy::Ignore;
+        }
+        let successors: BTreeMap<_, _> = wanted.body.modules().into_iter().collect();
+        for (name, spec) in entry.body.modules_mut() {
+            let kept = successors
+                .get(name)
+                .map(|spec| spec.grants())
+                .unwrap_or_default();
+            spec.host_capabilities = spec.host_capabilities.intersection(&kept.capabilities);
+            spec.context_aware_resources
+                .retain(|resource| kept.resources.contains(resource));
+        }
+        entry
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn entry(value: Value) -> Entry {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn a_stand_in_takes_narrowed_grants_and_a_milder_mode_but_nothing_wider() {
+        let pods = json!({"apiVersion": "v1", "kind": "Pod"});
+        let secrets = json!({"apiVersion": "v1", "kind": "Secret"});
+        let old = entry(json!({
+            "module": "old", "hostCapabilities": ["oci/*"], "contextAwareResources": [pods],
+        }));
+        let wanted = entry(json!({
+            "module": "new", "policyMode": "monitor", "allowedToMutate": true,
+            "hostCapabilities": ["oci/v1/*", "net/*"], "contextAwareResources": [secrets],
+        }));
+        let expected = json!({
+            "module": "old", "policyMode": "monitor", "hostCapabilities": ["oci/v1/*"],
+        });
+        assert_eq!(old.standing_in_for(&wanted), entry(expected));
+        assert_eq!(wanted.standing_in_for(&old).policy_mode, Mode::Monitor);
+    }
+
+    #[test]
+    fn an_entry_reads_back_as_it_was_written() {
+        let group = entry(json!({
+            "expression": "a()", "message": "no", "policies": {"a": {"module": "m"}},
+            "uid": "u", "revision": "r", "generation": 2, "required": true,
+            "failurePolicy": "Ignore", "lastGood": {"module": "m", "settings": {"k": 1}},
+        }));
+        assert_eq!(entry(serde_json::to_value(&group).unwrap()), group);
+    }
+}

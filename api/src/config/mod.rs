@@ -1,0 +1,7 @@
+//! `policies.yml`: what a policy server is asked to serve.
+
+mod entry;
+mod read;
+
+pub use entry::{Body, Entry, FailurePolicy, Group, Item, Mode, ModuleSpec, Set};
+pub use read::{BrokenEntry, Config, ConfigError, Mistake};

@@ -1,0 +1,337 @@
+//! Reads a request's envelope and keeps its objects as the bytes they came in.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value, error::Category, value::RawValue};
+
+/// The deepest nesting accepted. The deepest CRDs in use stay under half of it.
+pub const MAX_DEPTH: usize = 256;
+
+/// What a policy is asked about: an admission request, or any JSON for a raw policy.
+#[derive(Debug, Clone)]
+pub struct Request {
+    json: String,
+    subject: Option<Range<usize>>,
+    uid: String,
+    envelope: Option<Envelope>,
+}
+
+/// The parts of an admission request that the host itself reads.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Envelope {
+    pub operation: String,
+    pub kind: GroupVersionKind,
+    pub resource: GroupVersionResource,
+    pub request_kind: Option<GroupVersionKind>,
+    pub sub_resource: Option<String>,
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupVersionKind {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupVersionResource {
+    pub group: String,
+    pub version: String,
+    pub resource: String,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum RequestError {
+    #[error("not valid JSON: {0}")]
+    Syntax(String),
+    #[error("nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    #[error("not a valid request: {0}")]
+    Shape(String),
+}
+
+impl Request {
+    /// Reads `{"request": AdmissionRequest}`, as the API server sends it.
+    pub fn from_review(body: &[u8]) -> Result<Self, RequestError> {
+        Self::from_fields(parse::<Wrapped<Fields>>(body)?.request, body.len())
+    }
+
+    /// Reads a bare AdmissionRequest.
+    pub fn from_admission_request(json: &[u8]) -> Result<Self, RequestError> {
+        Self::from_fields(parse(json)?, json.len())
+    }
+
+    /// Reads `{"request": anything}`, the body of a call to a raw policy.
+    pub fn from_raw_review(body: &[u8]) -> Result<Self, RequestError> {
+        Ok(Self::raw(parse::<Wrapped<&RawValue>>(body)?.request))
+    }
+
+    /// Takes any JSON value as a raw policy's request.
+    pub fn from_raw(json: &[u8]) -> Result<Self, RequestError> {
+        Ok(Self::raw(parse(json)?))
+    }
+
+    /// The JSON that guests see as `request`.
+    pub fn json(&self) -> &str {
+        &self.json
+    }
+
+    /// What a mutation is compared with: the object, or the whole of a raw request.
+    pub fn subject(&self) -> Option<&str> {
+        self.subject.clone().map(|range| &self.json[range])
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// `None` for a raw request.
+    pub fn envelope(&self) -> Option<&Envelope> {
+        self.envelope.as_ref()
+    }
+
+    fn raw(value: &RawValue) -> Self {
+        #[derive(Deserialize)]
+        struct Identified {
+            uid: String,
+        }
+        let json = value.get();
+        let uid = Some(json)
+            .filter(|json| json.starts_with('{'))
+            .and_then(|json| serde_json::from_str::<Identified>(json).ok())
+            .map(|identified| identified.uid);
+        Self {
+            json: json.to_owned(),
+            subject: Some(0..json.len()),
+            uid: uid.unwrap_or_default(),
+            envelope: None,
+        }
+    }
+
+    fn from_fields(fields: Fields<'_>, size: usize) -> Result<Self, RequestError> {
+        let envelope = Envelope {
+            operation: field("operation", fields.operation)?,
+            kind: field("kind", fields.kind)?,
+            resource: field("resource", fields.resource)?,
+            request_kind: optional("requestKind", fields.request_kind)?,
+            sub_resource: optional("subResource", fields.sub_resource)?,
+            name: optional("name", fields.name)?,
+            namespace: optional("namespace", fields.namespace)?,
+        };
+        optional::<bool>("dryRun", fields.dry_run)?;
+        let user_info = without_nulls("userInfo", fields.user_info)?;
+
+        // Null fields are left out: SDKs cannot decode some of them, and Rego finds null truthy.
+        let mut json = String::with_capacity(size);
+        json.push_str("{\"uid\":");
+        json.push_str(fields.uid.get());
+        let mut append = |key: &str, value: Option<&RawValue>| {
+            let value = value?.get();
+            json.extend([",\"", key, "\":", value]);
+            Some(json.len() - value.len()..json.len())
+        };
+        append("kind", Some(fields.kind));
+        append("resource", Some(fields.resource));
+        append("subResource", fields.sub_resource);
+        append("requestKind", fields.request_kind);
+        append("requestResource", fields.request_resource);
+        append("requestSubResource", fields.request_sub_resource);
+        append("name", fields.name);
+        append("namespace", fields.namespace);
+        append("operation", Some(fields.operation));
+        append("userInfo", user_info.as_deref().or(Some(fields.user_info)));
+        let subject = append("object", fields.object);
+        append("oldObject", fields.old_object);
+        append("dryRun", fields.dry_run);
+        append("options", fields.options);
+        json.push('}');
+
+        Ok(Self {
+            json,
+            subject,
+            uid: field("uid", fields.uid)?,
+            envelope: Some(envelope),
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a `request`")]
+struct Wrapped<T> {
+    request: T,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an AdmissionRequest")]
+struct Fields<'a> {
+    #[serde(borrow)]
+    uid: &'a RawValue,
+    kind: &'a RawValue,
+    resource: &'a RawValue,
+    operation: &'a RawValue,
+    user_info: &'a RawValue,
+    sub_resource: Option<&'a RawValue>,
+    request_kind: Option<&'a RawValue>,
+    request_resource: Option<&'a RawValue>,
+    request_sub_resource: Option<&'a RawValue>,
+    name: Option<&'a RawValue>,
+    namespace: Option<&'a RawValue>,
+    object: Option<&'a RawValue>,
+    old_object: Option<&'a RawValue>,
+    dry_run: Option<&'a RawValue>,
+    options: Option<&'a RawValue>,
+}
+
+fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, RequestError> {
+    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    if too_deep(bytes) {
+        return Err(RequestError::TooDeep);
+    }
+    let text = str::from_utf8(bytes).map_err(|error| RequestError::Syntax(error.to_string()))?;
+    serde_json::from_str(text).map_err(|error| {
+        // A wrong shape can be met before the broken syntax that follows it.
+        let syntax = match error.classify() {
+            Category::Data => serde_json::from_str::<&RawValue>(text).err(),
+            _ => return RequestError::Syntax(error.to_string()),
+        };
+        match syntax {
+            Some(syntax) => RequestError::Syntax(syntax.to_string()),
+            None => RequestError::Shape(brief(&error)),
+        }
+    })
+}
+
+/// serde quotes the value it did not expect, and that can be megabytes long.
+fn brief(error: &serde_json::Error) -> String {
+    crate::text::shorten(&error.to_string(), 300).into_owned()
+}
+
+fn field<T: DeserializeOwned>(name: &str, value: &RawValue) -> Result<T, RequestError> {
+    serde_json::from_str(value.get())
+        .map_err(|error| RequestError::Shape(format!("field `{name}`: {}", brief(&error))))
+}
+
+fn optional<T: DeserializeOwned>(
+    name: &str,
+    value: Option<&RawValue>,
+) -> Result<Option<T>, RequestError> {
+    value.map(|value| field(name, value)).transpose()
+}
+
+/// Checks that `value` is an object, and gives a copy without null members if it may have any.
+fn without_nulls(name: &str, value: &RawValue) -> Result<Option<Box<RawValue>>, RequestError> {
+    if value.get().starts_with('{') && !value.get().contains("null") {
+        return Ok(None);
+    }
+    let mut members: Map<String, Value> = field(name, value)?;
+    members.retain(|_, member| !member.is_null());
+    Ok(serde_json::value::to_raw_value(&members).ok())
+}
+
+fn too_deep(json: &[u8]) -> bool {
+    // `[` and `{` differ in one bit. Most bodies have too few of them to need the walk.
+    let openings: usize = json
+        .chunks(128)
+        .map(|chunk| chunk.iter().map(|b| u8::from(b | 0x20 == b'{')).sum::<u8>())
+        .map(usize::from)
+        .sum();
+    if openings <= MAX_DEPTH {
+        return false;
+    }
+    let (mut depth, mut at) = (0usize, 0);
+    while let Some(byte) = json.get(at) {
+        at += 1;
+        match byte {
+            b'[' | b'{' if depth == MAX_DEPTH => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => at = end_of_string(json, at),
+            _ => {}
+        }
+    }
+    false
+}
+
+fn end_of_string(json: &[u8], mut at: usize) -> usize {
+    while let Some(found) = json
+        .get(at..)
+        .and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
+    {
+        at += found + 1;
+        if json[at - 1] == b'"' {
+            return at;
+        }
+        at += 1;
+    }
+    json.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn review(extra: Value) -> Vec<u8> {
+        let mut request = json!({
+            "uid": "1", "operation": "CREATE", "userInfo": {},
+            "kind": {"group": "", "version": "v1", "kind": "Pod"},
+            "resource": {"group": "", "version": "v1", "resource": "pods"},
+        });
+        for (key, value) in extra.as_object().unwrap() {
+            request[key] = value.clone();
+        }
+        json!({"request": request}).to_string().into_bytes()
+    }
+
+    #[test]
+    fn null_and_unknown_fields_are_dropped_but_nulls_in_objects_stay() {
+        let request = Request::from_review(&review(json!({
+            "object": {"a": null}, "oldObject": null, "options": null, "novel": 1,
+            "userInfo": {"username": "u", "groups": null},
+        })))
+        .unwrap();
+        let seen: Value = serde_json::from_str(request.json()).unwrap();
+        let keys: Vec<_> = seen.as_object().unwrap().keys().collect();
+        assert_eq!(keys.len(), 6, "{keys:?}");
+        assert_eq!(seen["userInfo"], json!({"username": "u"}));
+        assert_eq!(request.subject(), Some(r#"{"a":null}"#));
+    }
+
+    #[test]
+    fn errors_tell_syntax_from_shape() {
+        for body in [&b"{"[..], b"", b"\xff", br#"{"request": 1, oops"#] {
+            let error = Request::from_review(body).unwrap_err();
+            assert!(matches!(error, RequestError::Syntax(_)), "{error}");
+        }
+        for (field, value) in [
+            ("uid", json!(1)),
+            ("kind", json!({})),
+            ("userInfo", json!(3)),
+        ] {
+            let error = Request::from_review(&review(json!({field: value}))).unwrap_err();
+            assert!(matches!(&error, RequestError::Shape(text) if text.contains(field)));
+        }
+    }
+
+    #[test]
+    fn depth_counts_brackets_outside_strings_only() {
+        let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(Request::from_raw(nested(MAX_DEPTH).as_bytes()).is_ok());
+        let error = Request::from_raw(nested(MAX_DEPTH + 1).as_bytes()).unwrap_err();
+        assert_eq!(error, RequestError::TooDeep);
+        let quoted = json!([format!("\\\"{}", "[".repeat(9999))]).to_string();
+        assert!(Request::from_raw(quoted.as_bytes()).is_ok());
+    }
+
+    #[test]
+    fn a_raw_request_has_a_uid_only_if_it_is_a_string() {
+        let uid = |json: &str| Request::from_raw(json.as_bytes()).unwrap().uid;
+        assert_eq!(uid(r#"{"uid": "x"}"#), "x");
+        assert_eq!(uid(r#"{"uid": 1}"#), "");
+        assert_eq!(uid(r#"["x"]"#), "");
+    }
+}

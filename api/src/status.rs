@@ -1,0 +1,104 @@
+//! What a policy server says of itself at `/status`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Mode;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ServerStatus {
+    pub ready: bool,
+    /// Why the policies file as a whole is unusable. The last good one is still served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_error: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    pub policies: BTreeMap<String, PolicyStatus>,
+    /// The members of each set that is served.
+    pub sets: BTreeMap<String, Vec<String>>,
+    /// Absent when the server speaks plain HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<TlsStatus>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PolicyStatus {
+    /// The revision that the configuration asks for, which `state` and `error` are about.
+    pub wanted_revision: String,
+    pub state: LoadState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What answers now: the wanted revision, the last good one, or nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serving: Option<Serving>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoadState {
+    #[default]
+    Loading,
+    Loaded,
+    /// It is tried again, with back-off, if the cause may pass.
+    Failed,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Serving {
+    /// The entry's `revision`, or a hash of the entry if it has none.
+    pub revision: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    pub mode: Mode,
+    /// One for a policy; one per member, by name, for a group.
+    pub modules: Vec<ModuleStatus>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ModuleStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    pub module: String,
+    /// `sha256:HEX` of the module's bytes.
+    pub digest: String,
+    pub start: Start,
+    /// Why evaluations do not start from a fully warm image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_reason: Option<String>,
+}
+
+/// The state that each evaluation of a module begins in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    /// A fresh instance, while an image is being made.
+    #[default]
+    Warming,
+    /// A fresh instance.
+    Cold,
+    /// An image taken after start-up.
+    Started,
+    /// An image taken after the settings check.
+    Configured,
+    /// An image taken after some made-up requests as well.
+    Warm,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TlsStatus {
+    /// Lower-case hex SHA-256 of the served leaf certificate's DER.
+    pub fingerprint: String,
+    /// When it expires, in seconds since 1970.
+    pub not_after: i64,
+    /// Fingerprints of the CAs whose clients are accepted.
+    pub client_cas: Vec<String>,
+    /// Why newer files were not taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}

@@ -1,0 +1,50 @@
+//! Keeps other people's text bounded and on one line.
+
+use std::borrow::Cow;
+
+/// Cuts `text` to at most `limit` bytes and an ellipsis.
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return text.into();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
+}
+
+/// Replaces control characters, which forge log lines and make the API server drop a warning.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// The known word that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = shorten(word, 100).to_lowercase();
+    known
+        .into_iter()
+        .map(|known| (strsim::sorensen_dice(&word, &known.to_lowercase()), known))
+        .map(|(dice, known)| {
+            let edits = strsim::normalized_damerau_levenshtein(&word, &known.to_lowercase());
+            (dice.max(edits), known)
+        })
+        .filter(|(likeness, _)| *likeness >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, known)| known)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shortening_never_splits_a_character() {
+        assert_eq!(shorten("aéé", 2), "a…");
+        assert_eq!(shorten("aé", 3), "aé");
+    }
+
+    #[test]
+    fn only_a_plausible_word_is_suggested() {
+        let known = ["settings", "policyMode"];
+        assert_eq!(nearest("setings", known), Some("settings"));
+        assert_eq!(nearest("policy_mode", known), Some("policyMode"));
+        assert_eq!(nearest("zebra", known), None);
+    }
+}
