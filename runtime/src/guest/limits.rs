@@ -1,0 +1,78 @@
+//! What one instance takes of the sandbox: ticks while it lives, and a capped amount of memory.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use wasmtime::ResourceLimiter;
+
+use super::Fault;
+use crate::sandbox::{MAX_TABLE_ELEMENTS, Sandbox};
+
+/// Growth that is always granted, so that a greedy policy cannot fail a modest one.
+const OWN_GROWTH: usize = 16 << 20;
+/// Growth beyond that comes out of a common stock, the size of this many full instances.
+const STOCK: usize = 4;
+
+pub(crate) struct Limits {
+    sandbox: Arc<Sandbox>,
+    grown: usize,
+}
+
+impl Limits {
+    pub(super) fn new(sandbox: Arc<Sandbox>) -> Self {
+        sandbox.ticker.guest_arrived();
+        Self { sandbox, grown: 0 }
+    }
+
+    fn borrowed(&self) -> usize {
+        self.grown.saturating_sub(OWN_GROWTH)
+    }
+}
+
+impl ResourceLimiter for Limits {
+    // Refusing would leave the guest to carry on without the memory, perhaps to a wrong verdict.
+    fn memory_growing(
+        &mut self,
+        now: usize,
+        wanted: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        let limit = self.sandbox.options.memory_limit;
+        if wanted > limit {
+            let mib = limit >> 20;
+            return Err(
+                Fault::Guest(format!("it needed more than its {mib} MiB of memory")).into(),
+            );
+        }
+        // The first call is for the image, which is shared.
+        if now > 0 {
+            let before = self.borrowed();
+            self.grown += wanted.saturating_sub(now);
+            let more = self.borrowed() - before;
+            if more > 0 && self.sandbox.borrowed_memory.fetch_add(more, Relaxed) > limit * STOCK {
+                let why = "it needed more memory while other evaluations held all there is";
+                return Err(Fault::Guest(why.into()).into());
+            }
+        }
+        Ok(true)
+    }
+
+    fn table_growing(
+        &mut self,
+        _: usize,
+        wanted: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        Ok(wanted <= MAX_TABLE_ELEMENTS)
+    }
+}
+
+impl Drop for Limits {
+    fn drop(&mut self) {
+        self.sandbox.ticker.guest_left();
+        if self.borrowed() > 0 {
+            self.sandbox
+                .borrowed_memory
+                .fetch_sub(self.borrowed(), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The waPC protocol, which policies built with an SDK speak.
+
+use tracing::Level;
+use wasmtime::{Caller, Linker};
+
+use super::{Fault, Guest, Input, State, host, state::view};
+
+const MODULE: &str = "wapc";
+const START_UP: [&str; 3] = ["_initialize", "_start", "wapc_init"];
+
+#[derive(Default)]
+pub(super) struct Exchange {
+    operation: &'static str,
+    input: Option<Input>,
+    response: Option<Vec<u8>>,
+    error: Option<Fault>,
+    host_response: Vec<u8>,
+    host_error: Vec<u8>,
+}
+
+impl Guest {
+    /// Runs whichever start-up functions the module has.
+    pub(crate) async fn start_wapc(&mut self) -> Result<(), Fault> {
+        for name in START_UP {
+            if let Some(export) = self.module.code.get_export_index(name) {
+                self.run(&export).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn call_wapc(
+        &mut self,
+        operation: &'static str,
+        input: Input,
+    ) -> Result<Vec<u8>, Fault> {
+        let missing = || Fault::Guest("the module does not export __guest_call".into());
+        let export = self.module.guest_call.ok_or_else(missing)?;
+        let function = self
+            .function(&export)?
+            .typed::<(u32, u32), u32>(&self.store)?;
+        let length: usize = input.pieces().iter().map(|piece| piece.len()).sum();
+        self.store.data_mut().wapc = Exchange {
+            operation,
+            input: Some(input),
+            ..Exchange::default()
+        };
+        let lengths = (operation.len() as u32, length as u32);
+        let succeeded = function.call_async(&mut self.store, lengths).await;
+        let Exchange {
+            response, error, ..
+        } = std::mem::take(&mut self.store.data_mut().wapc);
+        match (succeeded.map_err(Fault::from), response, error) {
+            (Ok(1..), Some(response), _) => Ok(response),
+            (Ok(_) | Err(Fault::Guest(_)), _, Some(error)) | (Err(error), ..) => Err(error),
+            (Ok(_), _, None) => Err(Fault::Guest("it gave neither a reply nor an error".into())),
+        }
+    }
+}
+
+pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    type Guest<'a> = Caller<'a, State>;
+    linker.func_wrap(
+        MODULE,
+        "__guest_request",
+        |mut guest: Guest, name: u32, payload: u32| {
+            let (mut memory, state) = view(&mut guest)?;
+            if let Some(input) = &state.wapc.input {
+                memory.put(name, state.wapc.operation.as_bytes())?;
+                memory.put_all(payload, &input.pieces())?;
+            }
+            Ok(())
+        },
+    )?;
+    linker.func_wrap(
+        MODULE,
+        "__guest_response",
+        |mut guest: Guest, at: u32, length: u32| {
+            let (memory, state) = view(&mut guest)?;
+            state.wapc.response = Some(memory.output(at, length)?);
+            Ok(())
+        },
+    )?;
+    linker.func_wrap(
+        MODULE,
+        "__guest_error",
+        |mut guest: Guest, at: u32, length: u32| {
+            let (memory, state) = view(&mut guest)?;
+            state.wapc.error = Some(Fault::reported(memory.get(at, length)?));
+            Ok(())
+        },
+    )?;
+    linker.func_wrap(
+        MODULE,
+        "__console_log",
+        |mut guest: Guest, at: u32, length: u32| {
+            let (memory, state) = view(&mut guest)?;
+            Ok(state.log(Level::INFO, memory.get(at, length)?)?)
+        },
+    )?;
+    linker.func_wrap_async(
+        MODULE,
+        "__host_call",
+        |mut guest: Guest, arguments: host::Arguments| {
+            Box::new(async move {
+                let reply = host::call(&mut guest, arguments).await?;
+                let succeeded = reply.is_ok();
+                let exchange = &mut guest.data_mut().wapc;
+                (exchange.host_response, exchange.host_error) = match reply {
+                    Ok(response) => (response, Vec::new()),
+                    Err(error) => (Vec::new(), error.into_bytes()),
+                };
+                Ok(u32::from(succeeded))
+            })
+        },
+    )?;
+    link_slot(linker, "__host_response", |exchange| {
+        &exchange.host_response
+    })?;
+    link_slot(linker, "__host_error", |exchange| &exchange.host_error)
+}
+
+fn link_slot(
+    linker: &mut Linker<State>,
+    name: &str,
+    slot: fn(&Exchange) -> &[u8],
+) -> wasmtime::Result<()> {
+    linker.func_wrap(
+        MODULE,
+        &format!("{name}_len"),
+        move |guest: Caller<'_, State>| slot(&guest.data().wapc).len() as u32,
+    )?;
+    linker.func_wrap(
+        MODULE,
+        name,
+        move |mut guest: Caller<'_, State>, at: u32| {
+            let (mut memory, state) = view(&mut guest)?;
+            match slot(&state.wapc) {
+                [] => Ok(()),
+                bytes => Ok(memory.put(at, bytes)?),
+            }
+        },
+    )?;
+    Ok(())
+}

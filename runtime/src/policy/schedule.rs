@@ -1,0 +1,113 @@
+//! Gives each evaluation of a program a slot, a thread and a deadline.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Semaphore;
+use wasmgate_api::{
+    review::Request,
+    verdict::{Failure, FailureKind},
+};
+
+use super::{Call, Evaluation, program::Program};
+use crate::sandbox::Turns;
+
+/// Instances that one policy may hold, so that it cannot take the whole pool.
+const MAX_RUNNING: usize = 64;
+/// Calls that may be running or waiting for one of those. The rest are shed at once.
+const MAX_ADMITTED: usize = 256;
+/// About what a guest may use of a serving thread.
+const QUICK: Duration = Duration::from_millis(1);
+
+pub(super) struct Scheduled {
+    pub(super) program: Program,
+    running: Semaphore,
+    admitted: AtomicUsize,
+    turns: Turns,
+    /// The last evaluation was slow, so the next does not begin on a serving thread.
+    sluggish: AtomicBool,
+}
+
+struct Admitted<'a>(&'a AtomicUsize);
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Scheduled {
+    pub(super) fn new(program: Program) -> Arc<Self> {
+        Arc::new(Self {
+            turns: program.setup.sandbox.lanes.turns(),
+            program,
+            running: Semaphore::new(MAX_RUNNING),
+            admitted: AtomicUsize::new(0),
+            sluggish: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) async fn evaluate(
+        self: &Arc<Self>,
+        request: &Arc<Request>,
+        call: Call,
+    ) -> Evaluation {
+        let own_deadline = self.program.deadline();
+        let deadline = call
+            .deadline
+            .map_or(own_deadline, |theirs| theirs.min(own_deadline));
+        let mut work = Box::pin(self.clone().run(request.clone(), deadline));
+        let timed_out = || Err(Failure::timeout()).into();
+        if call.in_place {
+            return tokio::time::timeout_at(deadline.into(), work)
+                .await
+                .unwrap_or_else(|_| timed_out());
+        }
+        if !self.sluggish.load(Relaxed) {
+            if let Poll::Ready(evaluation) = futures::poll!(&mut work) {
+                return evaluation;
+            }
+            self.sluggish.store(true, Relaxed);
+        }
+
+        let crowded = self.admitted.fetch_add(1, Relaxed) >= MAX_ADMITTED;
+        let _admitted = Admitted(&self.admitted);
+        if crowded {
+            let cause = format!("the policy already has {MAX_ADMITTED} calls in progress");
+            return Err(Failure::internal(FailureKind::Overloaded, cause)).into();
+        }
+        let slow = self
+            .program
+            .setup
+            .sandbox
+            .lanes
+            .slow(self.turns.clone().take(work));
+        match tokio::time::timeout_at(deadline.into(), slow).await {
+            Ok(Some(evaluation)) => evaluation,
+            Ok(None) => Err(Failure::internal(
+                FailureKind::Guest,
+                "the evaluation was lost",
+            ))
+            .into(),
+            Err(_) => timed_out(),
+        }
+    }
+
+    async fn run(self: Arc<Self>, request: Arc<Request>, deadline: Instant) -> Evaluation {
+        // tokio would otherwise make a quick evaluation wait here now and then, to be fair.
+        let _running = tokio::task::unconstrained(self.running.acquire()).await;
+        let _slot = tokio::task::unconstrained(self.program.setup.sandbox.slots.acquire()).await;
+        let began = Instant::now();
+        let evaluation = self.program.evaluate(&request, deadline).await;
+        if self.sluggish.load(Relaxed) && began.elapsed() < QUICK {
+            self.sluggish.store(false, Relaxed);
+        }
+        evaluation
+    }
+}

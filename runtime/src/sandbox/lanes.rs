@@ -1,0 +1,146 @@
+//! Where work runs, so that nothing slow stands in front of something fast.
+//!
+//! An evaluation starts on its caller's thread, and most finish there. One that uses up its first
+//! time slice, or waits, moves to the slow lane. Audits have a lane below that, and compiling has
+//! its own threads. The kernel does the rest, because each lane is nicer than the one before.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, OnceLock},
+    task::Poll,
+};
+
+use tokio::{runtime::Runtime, sync::Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) struct Lanes {
+    workers: usize,
+    slow: Lane,
+    background: Lane,
+    compiler: OnceLock<Option<rayon::ThreadPool>>,
+    /// Bounds the compiler's memory. Two, so that a small module does not wait for a huge one.
+    pub(crate) compiling: Semaphore,
+}
+
+struct Lane {
+    name: &'static str,
+    niceness: i32,
+    runtime: OnceLock<Option<Runtime>>,
+}
+
+/// One policy's share of the slow lane: however many of its calls spin, only so many queue for a
+/// thread.
+#[derive(Clone)]
+pub(crate) struct Turns(Arc<Semaphore>);
+
+impl Lanes {
+    pub(super) fn new(workers: usize) -> Self {
+        let lane = |name, niceness| Lane {
+            name,
+            niceness,
+            runtime: OnceLock::new(),
+        };
+        Self {
+            workers,
+            slow: lane("slow", 5),
+            background: lane("background", 10),
+            compiler: OnceLock::new(),
+            compiling: Semaphore::new(2),
+        }
+    }
+
+    pub(crate) fn turns(&self) -> Turns {
+        Turns(Arc::new(Semaphore::new(self.workers)))
+    }
+
+    /// `None` if the work panicked.
+    pub(crate) async fn slow<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        self.slow.run(self.workers, work).await
+    }
+
+    pub(crate) async fn background<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        self.background.run(self.workers, work).await
+    }
+
+    /// Blocks while `work`, and whatever it hands to rayon, runs on the compiler's threads.
+    pub(crate) fn compile<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let pool = self.compiler.get_or_init(|| {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(self.workers)
+                .thread_name(|_| "compile".into())
+                .start_handler(|_| be_nicer(10))
+                .build()
+                .ok()
+        });
+        match pool {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
+}
+
+impl Lane {
+    async fn run<T: Send + 'static>(
+        &self,
+        workers: usize,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        let niceness = self.niceness;
+        let runtime = self.runtime.get_or_init(|| {
+            tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(workers)
+                .thread_name(self.name)
+                .on_thread_start(move || be_nicer(niceness))
+                // A task here keeps its thread for a millisecond, so look up after every one.
+                .event_interval(2)
+                .global_queue_interval(2)
+                .enable_all()
+                .build()
+                .inspect_err(|error| tracing::warn!("cannot start {} threads: {error}", self.name))
+                .ok()
+        });
+        let task = match runtime {
+            Some(runtime) => runtime.spawn(work),
+            None => tokio::spawn(work),
+        };
+        AbortOnDropHandle::new(task).await.ok()
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        // A plain drop would block, which tokio forbids inside a task.
+        if let Some(Some(runtime)) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Turns {
+    pub(crate) async fn take<T>(self, mut work: Pin<Box<impl Future<Output = T>>>) -> T {
+        loop {
+            let turn = self.0.acquire().await;
+            // The turn is held in the run queue too, since that is what it rations.
+            tokio::task::yield_now().await;
+            if let Poll::Ready(output) = futures::poll!(&mut work) {
+                return output;
+            }
+            drop(turn);
+            futures::pending!();
+        }
+    }
+}
+
+fn be_nicer(steps: i32) {
+    // Only Linux has a priority for each thread; elsewhere this would slow the whole process.
+    if cfg!(target_os = "linux") {
+        let process = rustix::process::getpriority_process(Some(rustix::process::getpid()));
+        let _ = rustix::process::setpriority_process(None, process.unwrap_or(0) + steps);
+    }
+}
