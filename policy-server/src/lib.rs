@@ -1,1 +1,193 @@
 //! The TLS admission endpoint and its live policy set.
+//!
+//! The server is driven by files alone. `live` turns them into immutable policy sets, `tls` into
+//! certificates, and `http` answers each request from whichever of those are current.
+
+mod http;
+mod live;
+mod metrics;
+mod peers;
+mod readiness;
+mod tls;
+mod watch;
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use prometheus::Registry;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use wasmgate_api::status::ServerStatus;
+use wasmgate_runtime::{HostCalls, Runtime, Services};
+
+pub use peers::{ModuleStore, PeerOptions};
+pub use tls::TlsFiles;
+
+/// Longer than any call that an API server waits for.
+const DRAIN_LIMIT: Duration = Duration::from_secs(35);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub address: SocketAddr,
+    pub probe_address: SocketAddr,
+    /// A file, or a folder of them.
+    pub policies: PathBuf,
+    /// `None` serves plain HTTP.
+    pub tls: Option<TlsFiles>,
+    pub peers: Option<PeerOptions>,
+    pub always_accept_namespace: Option<String>,
+    pub max_body_size: usize,
+    /// How long a client may take over a handshake, its headers or its body.
+    pub read_timeout: Duration,
+    pub max_in_flight: usize,
+    pub namespace_label: bool,
+    /// How long to go on accepting after the signal to stop.
+    pub shutdown_delay: Duration,
+}
+
+/// What the server is wired to.
+pub struct Parts {
+    pub runtime: Runtime,
+    pub modules: Arc<dyn ModuleStore>,
+    pub host: Arc<dyn HostCalls>,
+    pub registry: Registry,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("{0}")]
+    Files(String),
+    #[error("cannot register metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+}
+
+/// What every request can reach.
+struct App {
+    options: Options,
+    runtime: Runtime,
+    modules: Arc<dyn ModuleStore>,
+    live: Arc<live::Live>,
+    tls: Option<Arc<tls::Tls>>,
+    metrics: Arc<metrics::Metrics>,
+    capacity: http::Capacity,
+    ready: AtomicBool,
+    stopping: CancellationToken,
+}
+
+/// Serves until `stop` completes, and then until the calls in progress are answered.
+pub async fn serve(
+    options: Options,
+    parts: Parts,
+    stop: impl Future<Output = ()>,
+) -> Result<(), StartError> {
+    let metrics = Arc::new(metrics::Metrics::new(
+        parts.registry,
+        options.namespace_label,
+    )?);
+    let tls = options
+        .tls
+        .clone()
+        .map(|files| tls::Tls::start(files, metrics.clone()));
+    let tls = tls.transpose().map_err(StartError::Files)?;
+    let (main, probe) = (listen(options.address)?, listen(options.probe_address)?);
+
+    let peers = options.peers.clone().zip(tls.clone());
+    let peers = peers.map(|(options, tls)| Arc::new(peers::Peers::new(options, tls)));
+    let services = Services {
+        modules: Arc::new(peers::WithPeers {
+            store: parts.modules.clone(),
+            peers: peers.clone(),
+        }),
+        host: parts.host,
+    };
+    let live = live::Live::start(
+        options.policies.clone(),
+        parts.runtime.clone(),
+        services,
+        metrics.clone(),
+    );
+    let app = Arc::new(App {
+        live: live.map_err(StartError::Files)?,
+        capacity: http::Capacity::new(&options),
+        runtime: parts.runtime,
+        modules: parts.modules,
+        ready: AtomicBool::new(false),
+        stopping: CancellationToken::new(),
+        options,
+        tls,
+        metrics,
+    });
+    app.metrics.collect_from(app.live.clone())?;
+    tracing::info!(
+        address = %main.local_addr().unwrap_or(app.options.address),
+        probe_address = %probe.local_addr().unwrap_or(app.options.probe_address),
+        tls = app.tls.is_some(),
+        "listening",
+    );
+
+    let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
+    tokio::spawn(readiness::decide(app.clone(), peers));
+    // Probes and scrapes are answered to the very end.
+    tokio::spawn(http::accept(
+        probe,
+        http::Port::Probe,
+        app.clone(),
+        CancellationToken::new(),
+        TaskTracker::new(),
+    ));
+    connections.spawn(http::accept(
+        main,
+        http::Port::Main,
+        app.clone(),
+        closing.clone(),
+        connections.clone(),
+    ));
+
+    stop.await;
+    tracing::info!("draining");
+    app.stopping.cancel();
+    tokio::time::sleep(app.options.shutdown_delay).await;
+    closing.cancel();
+    connections.close();
+    if tokio::time::timeout(DRAIN_LIMIT, connections.wait())
+        .await
+        .is_err()
+    {
+        tracing::warn!("stopping with {} connections still open", connections.len());
+    }
+    Ok(())
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
+    let bind = || {
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    bind().map_err(|error| StartError::Listen(address, error))
+}
+
+impl App {
+    fn is_ready(&self) -> bool {
+        self.ready.load(std::sync::atomic::Ordering::Relaxed) && !self.stopping.is_cancelled()
+    }
+
+    fn status(&self) -> ServerStatus {
+        ServerStatus {
+            ready: self.is_ready(),
+            tls: self.tls.as_ref().map(|tls| tls.status()),
+            ..self.live.current().status()
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The routes that give one response for one request.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Serialize;
+use tracing::Instrument;
+use wasmgate_api::{
+    review::{AdmissionResponse, Request},
+    verdict,
+};
+use wasmgate_runtime::Call;
+
+use super::{
+    evaluate::{self, Origin},
+    reply::{self, Refusal, Reply},
+    routes::in_background,
+};
+use crate::{App, live::Route};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Review {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    api_version: Option<&'static str>,
+    response: AdmissionResponse,
+}
+
+pub(super) async fn policy(
+    app: &Arc<App>,
+    origin: Origin,
+    id: &str,
+    body: Bytes,
+    deadline: Option<Instant>,
+) -> Result<Reply, Refusal> {
+    let read = if origin == Origin::Raw {
+        Request::from_raw_review
+    } else {
+        Request::from_review
+    };
+    let request = Arc::new(read(&body)?);
+    drop(body);
+    let route = app.live.current().policies.get(id).cloned();
+    let route = route
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("unknown policy: {id}")))?;
+    let call = Call {
+        deadline,
+        in_place: origin == Origin::Audit,
+    };
+    let response = if call.in_place {
+        let theirs = app.clone();
+        in_background(app, async move {
+            respond(&theirs, route, &request, origin, call).await
+        })
+        .await?
+    } else {
+        respond(app, route, &request, origin, call).await
+    };
+    Ok(review(response, origin))
+}
+
+pub(super) async fn set(
+    app: &App,
+    name: &str,
+    body: Bytes,
+    deadline: Option<Instant>,
+) -> Result<Reply, Refusal> {
+    let request = Arc::new(Request::from_review(&body)?);
+    drop(body);
+    let routes = app
+        .live
+        .current()
+        .sets
+        .get(name)
+        .map(|members| members.routes.clone());
+    let routes = routes.ok_or_else(|| {
+        Refusal::new(StatusCode::NOT_FOUND, format!("unknown policy set: {name}"))
+    })?;
+    // Quick members finish one after another right here. Only slow ones run side by side.
+    let call = Call {
+        deadline,
+        in_place: false,
+    };
+    let members = routes
+        .iter()
+        .map(|route| respond(app, route.clone(), &request, Origin::Set, call));
+    let responses = futures::future::join_all(members).await;
+    let ids = routes.iter().map(|route| route.id.as_str());
+    Ok(review(
+        verdict::combine(request.uid(), ids.zip(responses)),
+        Origin::Set,
+    ))
+}
+
+async fn respond(
+    app: &App,
+    route: Arc<Route>,
+    request: &Arc<Request>,
+    origin: Origin,
+    call: Call,
+) -> AdmissionResponse {
+    let span = evaluate::span(&route.id, request, origin);
+    let (route, evaluation) = evaluate::run(app, route, request, origin, call)
+        .instrument(span.clone())
+        .await;
+    let (id, uid, outcome) = (&route.id, request.uid(), evaluation.outcome);
+    let response = match origin {
+        Origin::Validate | Origin::Raw => route.enforcement.respond(id, uid, outcome),
+        Origin::Set => route.enforcement.respond_validating(id, uid, outcome),
+        Origin::Audit => verdict::unenforced(uid, outcome),
+    };
+    evaluate::record(&span, &response);
+    response
+}
+
+fn review(response: AdmissionResponse, origin: Origin) -> Reply {
+    let typed = origin != Origin::Raw;
+    reply::json(&Review {
+        kind: typed.then_some("AdmissionReview"),
+        api_version: typed.then_some("admission.k8s.io/v1"),
+        response,
+    })
+}
+
+/// Just before the API server stops waiting, going by the `timeout` that it adds to the URL.
+pub(super) fn deadline(query: Option<&str>) -> Option<Instant> {
+    budget(query?).map(|budget| Instant::now() + budget)
+}
+
+fn budget(query: &str) -> Option<Duration> {
+    let text = query
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("timeout="))?;
+    let seconds = match text.strip_suffix("ms") {
+        Some(milliseconds) => milliseconds.parse::<f64>().ok()? / 1000.0,
+        None => text.strip_suffix('s')?.parse().ok()?,
+    };
+    let timeout = Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|t| !t.is_zero() && t.as_secs() < 3600)?;
+    Some(timeout - (timeout / 8).min(Duration::from_millis(500)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_is_just_under_the_callers_timeout() {
+        assert_eq!(budget("timeout=10s"), Some(Duration::from_millis(9500)));
+        assert_eq!(
+            budget("a=b&timeout=800ms"),
+            Some(Duration::from_millis(700))
+        );
+        for ignored in [
+            "",
+            "timeout=",
+            "timeout=0s",
+            "timeout=-1s",
+            "timeout=NaNs",
+            "timeout=1e99s",
+        ] {
+            assert_eq!(budget(ignored), None, "{ignored}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! `POST /audit_batch`: many objects and policies in one call. It runs behind admission traffic.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::StatusCode;
+use serde_json::value::RawValue;
+use wasmgate_api::{
+    audit::{Batch, BatchItem, BatchReply, BatchResult, BatchVerdict, MAX_BATCH_ITEMS},
+    review::Request,
+    text,
+};
+use wasmgate_runtime::{Call, Evaluation};
+
+use super::{
+    evaluate::{self, Origin},
+    reply::{self, Refusal, Reply},
+};
+use crate::{App, live::Route};
+
+const MAX_EVALUATIONS: usize = 200_000;
+const MAX_MESSAGE: usize = 8192;
+/// Items at once, so that a policy which waits on host calls does not set the pace.
+const SIDE_BY_SIDE: usize = 4;
+
+type Routes<'a> = BTreeMap<&'a str, Option<Arc<Route>>>;
+
+pub(super) async fn batch(app: Arc<App>, body: Bytes) -> Result<Reply, Refusal> {
+    let batch: Batch<&RawValue> = serde_json::from_slice(&body).map_err(|error| {
+        let status = if error.is_data() {
+            StatusCode::UNPROCESSABLE_ENTITY
+        } else {
+            StatusCode::BAD_REQUEST
+        };
+        Refusal::new(status, format!("the body is not a batch: {error}"))
+    })?;
+    let ids = || batch.items.iter().flat_map(|item| &item.policies);
+    if batch.items.len() > MAX_BATCH_ITEMS || ids().count() > MAX_EVALUATIONS {
+        let message = format!(
+            "a batch holds at most {MAX_BATCH_ITEMS} items and {MAX_EVALUATIONS} evaluations"
+        );
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+    }
+
+    // One revision of each policy answers the whole batch, and the reply says which.
+    let set = Arc::clone(&app.live.current());
+    let routes: Routes = ids()
+        .map(|id| (id.as_str(), set.policies.get(id).cloned()))
+        .collect();
+    let items: Vec<_> = batch
+        .items
+        .iter()
+        .map(|one| item(&app, &routes, one))
+        .collect();
+    let items = stream::iter(items).buffered(SIDE_BY_SIDE).collect().await;
+    let serving = routes
+        .values()
+        .flatten()
+        .filter_map(|route| Some((route.id.clone(), route.status.serving.clone()?)));
+    Ok(reply::json(&BatchReply {
+        policies: serving.collect(),
+        items,
+    }))
+}
+
+async fn item(app: &App, routes: &Routes<'_>, item: &BatchItem<&RawValue>) -> Vec<BatchResult> {
+    let request = Request::from_admission_request(item.request.get().as_bytes()).map(Arc::new);
+    let mut results = Vec::with_capacity(item.policies.len());
+    for id in &item.policies {
+        results.push(match (&request, &routes[id.as_str()]) {
+            (Err(cause), _) => error(&format!("the request is {cause}")),
+            (_, None) => error(&format!("unknown policy: {id}")),
+            (_, Some(route)) if route.is_pending() => error("the policy is still loading"),
+            (Ok(request), Some(route)) => {
+                let call = Call {
+                    deadline: None,
+                    in_place: true,
+                };
+                result(
+                    evaluate::run(app, route.clone(), request, Origin::Audit, call)
+                        .await
+                        .1,
+                )
+            }
+        });
+    }
+    results
+}
+
+fn result(
+    Evaluation {
+        outcome,
+        outside_data,
+    }: Evaluation,
+) -> BatchResult {
+    match outcome {
+        Ok(answer) => BatchResult {
+            result: if answer.allowed() {
+                BatchVerdict::Pass
+            } else {
+                BatchVerdict::Fail
+            },
+            message: answer
+                .message()
+                .map(|message| text::shorten(message, MAX_MESSAGE).into_owned()),
+            outside_data,
+        },
+        Err(failure) => BatchResult {
+            outside_data,
+            ..error(&failure.message)
+        },
+    }
+}
+
+fn error(message: &str) -> BatchResult {
+    let message = Some(text::shorten(message, MAX_MESSAGE).into_owned());
+    BatchResult {
+        result: BatchVerdict::Error,
+        message,
+        outside_data: false,
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs one policy on one request, and accounts for it in the metrics, the log and the trace.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use tracing::{Span, field::Empty};
+use wasmgate_api::{
+    config::Mode,
+    review::{AdmissionResponse, Request},
+    text,
+    verdict::{self, Answer, FailureKind, Outcome},
+};
+use wasmgate_runtime::{Call, Evaluation};
+
+use crate::{App, live::Route, metrics::Observation};
+
+/// How long a call with no deadline of its own waits for a policy's first load.
+const LOAD_WAIT: Duration = Duration::from_secs(10);
+
+static HOST: LazyLock<String> =
+    LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| "unknown".into()));
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Validate,
+    Set,
+    Raw,
+    Audit,
+}
+
+/// The evaluation, and the route that made it: a later one, if `route` was still loading.
+pub(super) async fn run(
+    app: &App,
+    mut route: Arc<Route>,
+    request: &Arc<Request>,
+    origin: Origin,
+    call: Call,
+) -> (Arc<Route>, Evaluation) {
+    let namespace = request
+        .envelope()
+        .and_then(|envelope| envelope.namespace.as_ref());
+    let exempt = namespace.is_some() && namespace == app.options.always_accept_namespace.as_ref();
+    if route.is_pending() && !exempt {
+        let until = call.deadline.unwrap_or_else(|| Instant::now() + LOAD_WAIT);
+        let settled = Box::pin(tokio::time::timeout_at(
+            until.into(),
+            app.live.settled(&route),
+        ))
+        .await;
+        route = settled.unwrap_or(route);
+    }
+    let began = Instant::now();
+    let evaluation = match &route.policy {
+        _ if exempt => Ok(Answer::allow()).into(),
+        Ok(policy) => policy.evaluate(request, call).await,
+        Err(failure) => Err(failure.clone()).into(),
+    };
+    let seen = Observation {
+        request,
+        origin: if origin == Origin::Audit {
+            "audit"
+        } else {
+            "validate"
+        },
+        outcome: &evaluation.outcome,
+        took: began.elapsed(),
+        namespace_label: app.metrics.namespace_label,
+    };
+    if route.policy.is_ok() || exempt {
+        route.metrics.observe(&route, &seen);
+    }
+    report(app, &route, request, origin, &evaluation.outcome);
+    (route, evaluation)
+}
+
+fn report(app: &App, route: &Route, request: &Request, origin: Origin, outcome: &Outcome) {
+    let (policy_id, enforced) = (&route.id, origin != Origin::Audit);
+    if let Err(failure) = outcome {
+        if failure.kind == FailureKind::Overloaded {
+            app.metrics.shed.inc();
+        }
+        let admitted = enforced && route.enforcement.admits_failures();
+        if route.metrics.failed(failure, admitted) {
+            tracing::warn!(
+                policy_id,
+                admitted,
+                error = failure.message,
+                "the policy gave no verdict"
+            );
+        }
+    }
+    if enforced
+        && route.enforcement.mode == Mode::Monitor
+        && tracing::enabled!(tracing::Level::INFO)
+    {
+        // A patch can hold a Secret's data.
+        let response = AdmissionResponse {
+            patch: None,
+            ..verdict::unenforced(request.uid(), outcome.clone())
+        };
+        let response = serde_json::to_string(&response).unwrap_or_default();
+        let allowed_to_mutate = route.enforcement.allowed_to_mutate;
+        let response = &*text::shorten(&response, 8192);
+        tracing::info!(
+            policy_id,
+            allowed_to_mutate,
+            response,
+            "policy evaluation (monitor mode)"
+        );
+    }
+}
+
+/// A span with Kubewarden's name and fields. Spans need their names as constants.
+pub(super) fn span(policy_id: &str, request: &Request, origin: Origin) -> Span {
+    macro_rules! span {
+        ($name:literal $(, $field:ident = $value:expr)*) => {
+            tracing::info_span!(
+                $name, host = *HOST, policy_id, $($field = &*text::shorten($value, 256),)*
+                allowed = Empty, mutated = Empty, response_code = Empty, response_message = Empty,
+            )
+        };
+    }
+    macro_rules! admission_span {
+        ($name:literal, $envelope:ident) => {
+            span!(
+                $name,
+                request_uid = request.uid(),
+                name = $envelope.name.as_deref().unwrap_or_default(),
+                namespace = $envelope.namespace.as_deref().unwrap_or_default(),
+                operation = &$envelope.operation,
+                subresource = $envelope.sub_resource.as_deref().unwrap_or_default(),
+                kind = &$envelope.kind.kind,
+                kind_group = &$envelope.kind.group,
+                kind_version = &$envelope.kind.version,
+                resource = &$envelope.resource.resource,
+                resource_group = &$envelope.resource.group,
+                resource_version = &$envelope.resource.version
+            )
+        };
+    }
+    match (request.envelope(), origin) {
+        (None, _) => span!("validation_raw"),
+        (Some(envelope), Origin::Audit) => admission_span!("audit", envelope),
+        (Some(envelope), _) => admission_span!("validation", envelope),
+    }
+}
+
+pub(super) fn record(span: &Span, response: &AdmissionResponse) {
+    if !span.is_disabled() {
+        tracing::record_all!(
+            span,
+            allowed = response.allowed,
+            mutated = response.patch.is_some(),
+            response_code = response.code(),
+            response_message = response
+                .message()
+                .map(|message| text::shorten(message, 1024))
+                .as_deref(),
+        );
+    }
+}

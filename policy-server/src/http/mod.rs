@@ -1,0 +1,12 @@
+//! Connections, routes and replies.
+
+mod admission;
+mod audit;
+mod body;
+mod connection;
+mod evaluate;
+mod reply;
+mod routes;
+
+pub(crate) use body::Capacity;
+pub(crate) use connection::{Port, accept};

@@ -1,0 +1,73 @@
+//! Responses, and the one shape that every error has.
+
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, header};
+use http_body_util::Full;
+use serde::Serialize;
+use wasmgate_api::{review::RequestError, text};
+
+pub(super) type Reply = http::Response<Full<Bytes>>;
+
+/// Why a request gets no verdict.
+pub(super) struct Refusal {
+    pub(super) status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    pub(super) fn new(status: StatusCode, message: impl AsRef<str>) -> Self {
+        Self {
+            status,
+            message: text::shorten(message.as_ref(), 1000).into_owned(),
+        }
+    }
+
+    pub(super) fn overloaded() -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the server is overloaded; try again",
+        )
+    }
+
+    pub(super) fn into_reply(self) -> Reply {
+        let mut reply =
+            json(&serde_json::json!({"message": self.message, "status": self.status.as_u16()}));
+        *reply.status_mut() = self.status;
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            reply
+                .headers_mut()
+                .insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        reply
+    }
+}
+
+impl From<RequestError> for Refusal {
+    fn from(error: RequestError) -> Self {
+        let status = match error {
+            RequestError::Syntax(_) | RequestError::TooDeep => StatusCode::BAD_REQUEST,
+            RequestError::Shape(_) => StatusCode::UNPROCESSABLE_ENTITY,
+        };
+        Self::new(status, format!("the body is {error}"))
+    }
+}
+
+pub(super) fn json(value: &impl Serialize) -> Reply {
+    let mut bytes = Vec::with_capacity(512);
+    serde_json::to_writer(&mut bytes, value).expect("replies are plain data");
+    typed("application/json", bytes.into())
+}
+
+pub(super) fn typed(content_type: &'static str, body: Bytes) -> Reply {
+    let mut reply = Reply::new(Full::new(body));
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}
+
+pub(super) fn empty(status: StatusCode) -> Reply {
+    let mut reply = Reply::default();
+    *reply.status_mut() = status;
+    reply
+}

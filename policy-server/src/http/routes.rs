@@ -1,0 +1,224 @@
+//! Which handler a request is for, and whether its caller may use it.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+
+use super::{
+    Port, admission, audit, body,
+    evaluate::Origin,
+    reply::{self, Refusal, Reply},
+};
+use crate::{App, peers::is_remote};
+
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub(super) port: Port,
+    /// It has a certificate from the internal CA, or there is no such CA.
+    pub(super) internal: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Target<'a> {
+    Policy(Origin, &'a str),
+    Set(&'a str),
+    AuditBatch,
+    Module(&'a str),
+    Proof(&'a str),
+    Status,
+    Readiness,
+    Health,
+    Metrics,
+}
+
+impl<'a> Target<'a> {
+    fn of(port: Port, path: &'a str) -> Option<Self> {
+        let mut segments = path.strip_prefix('/')?.split('/');
+        let segments = [(); 4].map(|()| segments.next());
+        Some(match (port, segments) {
+            (_, [_, Some(""), ..]) => return None,
+            (Port::Main, [Some(route), Some(id), None, _]) => match route {
+                "validate" => Self::Policy(Origin::Validate, id),
+                "audit" => Self::Policy(Origin::Audit, id),
+                "validate_raw" => Self::Policy(Origin::Raw, id),
+                // A hyphen, because the API server allows no underscore in a Service's path.
+                "validate-set" => Self::Set(id),
+                "modules" => Self::Module(id),
+                _ => return None,
+            },
+            (Port::Main, [Some("modules"), Some(digest), Some("proof"), None]) => {
+                Self::Proof(digest)
+            }
+            (Port::Main, [Some("audit_batch"), None, ..]) => Self::AuditBatch,
+            (_, [Some("status"), None, ..]) => Self::Status,
+            (Port::Probe, [Some("readiness"), None, ..]) => Self::Readiness,
+            (Port::Probe, [Some("healthz"), None, ..]) => Self::Health,
+            (Port::Probe, [Some("metrics"), None, ..]) => Self::Metrics,
+            _ => return None,
+        })
+    }
+
+    fn is_post(self) -> bool {
+        matches!(self, Self::Policy(..) | Self::Set(_) | Self::AuditBatch)
+    }
+
+    fn is_internal(self) -> bool {
+        matches!(
+            self,
+            Self::Policy(Origin::Audit, _)
+                | Self::AuditBatch
+                | Self::Module(_)
+                | Self::Proof(_)
+                | Self::Status
+        )
+    }
+}
+
+pub(super) async fn answer(
+    app: &Arc<App>,
+    caller: Caller,
+    request: http::Request<Incoming>,
+) -> Reply {
+    let (head, mut body) = request.into_parts();
+    let reply = dispatch(app, caller, &head, &mut body)
+        .await
+        .unwrap_or_else(|refusal| {
+            if refusal.status == StatusCode::SERVICE_UNAVAILABLE {
+                app.metrics.shed.inc();
+            }
+            refusal.into_reply()
+        });
+    if !reply.status().is_success() && reply.status() != StatusCode::REQUEST_TIMEOUT {
+        body::discard(body);
+    }
+    reply
+}
+
+async fn dispatch(
+    app: &Arc<App>,
+    caller: Caller,
+    head: &Parts,
+    body: &mut Incoming,
+) -> Result<Reply, Refusal> {
+    let Some(target) = Target::of(caller.port, head.uri.path()) else {
+        return Ok(reply::empty(StatusCode::NOT_FOUND));
+    };
+    let (allowed, permitted) = match target.is_post() {
+        true => ("POST", head.method == Method::POST),
+        false => (
+            "GET, HEAD",
+            head.method == Method::GET || head.method == Method::HEAD,
+        ),
+    };
+    if !permitted {
+        let mut reply = reply::empty(StatusCode::METHOD_NOT_ALLOWED);
+        reply
+            .headers_mut()
+            .insert(header::ALLOW, HeaderValue::from_static(allowed));
+        return Ok(reply);
+    }
+    if target.is_internal() && !caller.internal {
+        let message = "this route needs a client certificate from the internal CA, on the TLS port";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    }
+
+    let decoded = |segment| percent_decode_str(segment).decode_utf8_lossy();
+    let deadline = admission::deadline(head.uri.query());
+    match target {
+        Target::Policy(origin, id) => {
+            let (bytes, _share) = body::read(app, &head.headers, body).await?;
+            admission::policy(app, origin, &decoded(id), bytes, deadline).await
+        }
+        Target::Set(name) => {
+            let (bytes, _share) = body::read(app, &head.headers, body).await?;
+            admission::set(app, &decoded(name), bytes, deadline).await
+        }
+        Target::AuditBatch => {
+            let _batch = app
+                .capacity
+                .batches
+                .try_acquire()
+                .map_err(|_| Refusal::overloaded())?;
+            let (bytes, _share) = body::read(app, &head.headers, body).await?;
+            in_background(app, audit::batch(app.clone(), bytes)).await?
+        }
+        Target::Module(digest) => Box::pin(module(app, &decoded(digest))).await,
+        Target::Proof(digest) => {
+            let proof = app.modules.proof(&decoded(digest)).await;
+            Ok(proof.map_or_else(
+                || reply::empty(StatusCode::NOT_FOUND),
+                |proof| reply::typed("application/octet-stream", proof),
+            ))
+        }
+        Target::Status => Ok(reply::json(&app.status())),
+        Target::Readiness if !app.is_ready() => Ok(reply::empty(StatusCode::SERVICE_UNAVAILABLE)),
+        Target::Readiness | Target::Health => Ok(reply::empty(StatusCode::OK)),
+        Target::Metrics => {
+            let metrics = app.metrics.clone();
+            let text = in_background(app, async move { metrics.text() }).await?;
+            let text = text.map_err(|error| {
+                Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+            })?;
+            Ok(reply::typed(prometheus::TEXT_FORMAT, text.into()))
+        }
+    }
+}
+
+pub(super) async fn in_background<T: Send + 'static>(
+    app: &App,
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T, Refusal> {
+    let done = app.runtime.in_background(work).await;
+    done.ok_or_else(|| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "Something went wrong"))
+}
+
+/// Hands a downloaded module that we are serving to another replica.
+async fn module(app: &App, digest: &str) -> Result<Reply, Refusal> {
+    let unknown = |cause: &str| {
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!("no module {digest}: {cause}"),
+        )
+    };
+    // Without peers nobody has a reason to ask, and a private module stays private.
+    let has_peers = app.options.peers.is_some();
+    let uri = app
+        .live
+        .current()
+        .module_uris(digest)
+        .find(|uri| has_peers && is_remote(uri))
+        .map(str::to_owned);
+    let uri = uri.ok_or_else(|| unknown("it is not served here"))?;
+    let wasm = app
+        .modules
+        .fetch(&uri, Some(digest))
+        .await
+        .map_err(|error| unknown(&error))?;
+    Ok(reply::typed("application/wasm", wasm))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_top_level_ids_are_routable_and_each_port_has_its_own_routes() {
+        assert_eq!(
+            Target::of(Port::Main, "/validate/a"),
+            Some(Target::Policy(Origin::Validate, "a"))
+        );
+        for path in [
+            "/validate/group/member",
+            "/validate/",
+            "/validate",
+            "/metrics",
+            "",
+            "/",
+        ] {
+            assert_eq!(Target::of(Port::Main, path), None, "{path}");
+        }
+        assert_eq!(Target::of(Port::Probe, "/validate/a"), None);
+    }
+}

@@ -1,0 +1,148 @@
+//! Reads the policies file, or a folder of them, whenever it or a module file changes.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tokio::sync::watch::{Receiver, Sender};
+use wasmgate_api::config::{Config, Item};
+
+use crate::watch::{self, Stamp, Watched};
+
+const MAX_FILE: u64 = 64 << 20;
+const MAX_FILES: usize = 4096;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Reading {
+    /// The last configuration that was usable.
+    pub(super) config: Arc<Config>,
+    /// Why the files as they are now are not.
+    pub(super) error: Option<String>,
+    /// The state of each `file://` module, by URI.
+    pub(super) modules: BTreeMap<String, Stamp>,
+}
+
+type Contents = Result<Vec<(PathBuf, Vec<u8>)>, String>;
+
+struct Files {
+    path: PathBuf,
+    contents: Contents,
+    readings: Sender<Reading>,
+}
+
+pub(super) fn watch(path: PathBuf) -> Result<Receiver<Reading>, String> {
+    let contents = read(&path);
+    let config = parse(&contents)?;
+    let (readings, receiver) = tokio::sync::watch::channel(Reading {
+        modules: module_stamps(&config),
+        config,
+        error: None,
+    });
+    watch::spawn(Files {
+        path,
+        contents,
+        readings,
+    })?;
+    Ok(receiver)
+}
+
+impl Watched for Files {
+    fn paths(&self) -> Vec<PathBuf> {
+        let mut paths = list(&self.path).unwrap_or_default();
+        paths.extend(
+            self.readings
+                .borrow()
+                .modules
+                .keys()
+                .filter_map(|uri| module_path(uri)),
+        );
+        paths
+    }
+
+    fn refresh(&mut self) -> bool {
+        let (contents, mut reading) = (read(&self.path), self.readings.borrow().clone());
+        if contents != self.contents {
+            match parse(&contents) {
+                Ok(config) => (reading.config, reading.error) = (config, None),
+                Err(error) => reading.error = Some(error),
+            }
+            self.contents = contents;
+        }
+        reading.modules = module_stamps(&reading.config);
+        if reading != *self.readings.borrow() {
+            self.readings.send_replace(reading);
+        }
+        !self.readings.is_closed()
+    }
+}
+
+fn list(path: &Path) -> Result<Vec<PathBuf>, String> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let unusable = |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display());
+    let mut files = Vec::new();
+    for entry in path.read_dir().map_err(|error| unusable(&error))? {
+        let entry = entry.map_err(|error| unusable(&error))?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let plain = name.strip_suffix(".gz").unwrap_or(&name);
+        // The kubelet keeps its own folders and links beside the files, under dotted names.
+        if !name.starts_with('.')
+            && [".yml", ".yaml", ".json"]
+                .iter()
+                .any(|end| plain.ends_with(end))
+        {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    match files.len() {
+        0 => Err(unusable(&"the folder holds no .yml, .yaml or .json file")),
+        1..=MAX_FILES => Ok(files),
+        _ => Err(unusable(&format!(
+            "the folder holds more than {MAX_FILES} files"
+        ))),
+    }
+}
+
+fn read(path: &Path) -> Contents {
+    let files = list(path)?.into_iter();
+    files
+        .map(|file| watch::read(&file, MAX_FILE).map(|bytes| (file, bytes)))
+        .collect()
+}
+
+fn parse(contents: &Contents) -> Result<Arc<Config>, String> {
+    let mut config = Config::default();
+    for (path, bytes) in contents.as_ref().map_err(String::clone)? {
+        let gzipped = path.extension().is_some_and(|ending| ending == "gz");
+        let unpacked = gzipped
+            .then(|| watch::read_from(flate2::read::GzDecoder::new(&bytes[..]), path, MAX_FILE));
+        let unpacked = unpacked.transpose()?;
+        let added = config.add_file(&path.to_string_lossy(), unpacked.as_ref().unwrap_or(bytes));
+        added.map_err(|error| error.to_string())?;
+    }
+    Ok(Arc::new(config))
+}
+
+fn module_stamps(config: &Config) -> BTreeMap<String, Stamp> {
+    let mut stamps = BTreeMap::new();
+    for item in config.items.values() {
+        let Item::Policy(entry) = item else { continue };
+        for (_, spec) in entry.body.modules() {
+            if let Some(path) = module_path(&spec.module) {
+                stamps
+                    .entry(spec.module.clone())
+                    .or_insert_with(|| watch::stamp(&path));
+            }
+        }
+    }
+    stamps
+}
+
+fn module_path(uri: &str) -> Option<PathBuf> {
+    let path = percent_encoding::percent_decode_str(uri.strip_prefix("file://")?);
+    Some(path.decode_utf8_lossy().into_owned().into())
+}

@@ -1,0 +1,334 @@
+//! Loads each policy in a task of its own, so that none waits for another, and swaps in the result.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::sync::{mpsc, watch::Receiver};
+use tokio_util::task::AbortOnDropHandle;
+use wasmgate_api::{
+    config::{Entry, Item},
+    status::LoadState,
+};
+use wasmgate_runtime::{LoadError, Runtime, Services};
+
+use super::{
+    Live, PolicySet, Route,
+    files::Reading,
+    slot::{Loaded, Slot, Wanted, revision},
+};
+use crate::metrics::{Metrics, Source};
+
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Even a module that will not compile can be replaced behind its tag.
+const HOPELESS_RETRY: Duration = Duration::from_secs(300);
+
+struct Loader {
+    live: Arc<Live>,
+    reading: Reading,
+    places: BTreeMap<String, Place>,
+    tickets: u64,
+    workshop: Workshop,
+    metrics: Arc<Metrics>,
+}
+
+struct Place {
+    slot: Slot,
+    route: Arc<Route>,
+    /// The task that is loading, and the number on its news.
+    job: Option<(u64, AbortOnDropHandle<()>)>,
+}
+
+#[derive(Clone)]
+struct Workshop {
+    runtime: Runtime,
+    services: Services,
+    news: mpsc::Sender<(String, u64, News)>,
+}
+
+enum News {
+    Wanted(Result<Loaded, LoadError>),
+    /// What to serve meanwhile. `None` takes the old policy away.
+    StandIn(Option<Loaded>),
+}
+
+pub(super) fn start(
+    live: Arc<Live>,
+    mut readings: Receiver<Reading>,
+    runtime: Runtime,
+    services: Services,
+    metrics: Arc<Metrics>,
+) {
+    let (news, mut inbox) = mpsc::channel(256);
+    let first = readings.borrow_and_update().clone();
+    let mut loader = Loader {
+        live,
+        reading: first.clone(),
+        places: BTreeMap::new(),
+        tickets: 0,
+        workshop: Workshop {
+            runtime,
+            services,
+            news,
+        },
+        metrics,
+    };
+    loader.configure(first);
+    loader.publish();
+    tokio::spawn(async move {
+        let mut batch = Vec::new();
+        loop {
+            tokio::select! {
+                Ok(()) = readings.changed() => loader.configure(readings.borrow_and_update().clone()),
+                _ = inbox.recv_many(&mut batch, 256) => {
+                    batch.drain(..).for_each(|(id, ticket, news)| loader.hear(&id, ticket, news));
+                }
+            }
+            loader.publish();
+        }
+    });
+}
+
+impl Loader {
+    fn configure(&mut self, reading: Reading) {
+        self.metrics
+            .reloaded(Source::Policies, reading.error.is_none());
+        if let Some(error) = &reading.error {
+            tracing::error!(error, "keeping the last good policies file");
+        }
+        let config = &reading.config;
+        let entries = config.items.iter().filter_map(|(id, item)| match item {
+            Item::Policy(entry) => Some((id, Ok((**entry).clone()))),
+            Item::Set(_) => None,
+        });
+        let broken = config
+            .broken
+            .iter()
+            .map(|(id, broken)| (id, Err(broken.clone())));
+
+        let mut previous = std::mem::take(&mut self.places);
+        for (id, entry) in entries.chain(broken) {
+            let modules = entry.iter().flat_map(|entry: &Entry| entry.body.modules());
+            let files = modules
+                .filter_map(|(_, spec)| reading.modules.get(&spec.module))
+                .copied()
+                .collect();
+            let wanted = Wanted { entry, files };
+            let place = match previous.remove(id) {
+                Some(place) if place.slot.wanted == wanted => place,
+                Some(Place { mut slot, .. }) => {
+                    slot.want(wanted);
+                    self.place(id, slot)
+                }
+                None => self.place(id, Slot::new(wanted)),
+            };
+            self.places.insert(id.clone(), place);
+        }
+        for id in previous.keys() {
+            tracing::info!(policy_id = id, "removed the policy");
+        }
+        self.reading = reading;
+    }
+
+    fn place(&mut self, id: &str, slot: Slot) -> Place {
+        let job = match &slot.wanted.entry {
+            Ok(entry) if slot.state == LoadState::Loading => {
+                self.tickets += 1;
+                let job = Job {
+                    workshop: self.workshop.clone(),
+                    id: id.to_owned(),
+                    ticket: self.tickets,
+                    wanted: entry.clone(),
+                };
+                Some((
+                    self.tickets,
+                    AbortOnDropHandle::new(tokio::spawn(job.run(slot.loaded.clone()))),
+                ))
+            }
+            Ok(_) => None,
+            Err(_) => {
+                report_failure(id, &slot, true);
+                None
+            }
+        };
+        Place {
+            route: Arc::new(slot.route(id)),
+            slot,
+            job,
+        }
+    }
+
+    fn hear(&mut self, id: &str, ticket: u64, news: News) {
+        let place = self.places.get_mut(id);
+        let Some(Place { slot, route, .. }) =
+            place.filter(|place| place.job.as_ref().is_some_and(|job| job.0 == ticket))
+        else {
+            return;
+        };
+        match news {
+            News::Wanted(Ok(loaded)) => {
+                tracing::info!(
+                    policy_id = id,
+                    revision = loaded.revision,
+                    "loaded the policy"
+                );
+                (slot.state, slot.error, slot.loaded) = (LoadState::Loaded, None, Some(loaded));
+            }
+            News::Wanted(Err(error)) => {
+                let is_new = slot.error.as_ref() != Some(&error);
+                (slot.state, slot.error) = (LoadState::Failed, Some(error));
+                report_failure(id, slot, is_new);
+            }
+            News::StandIn(loaded) => slot.loaded = loaded,
+        }
+        *route = Arc::new(slot.route(id));
+    }
+
+    fn publish(&self) {
+        let (previous, config) = (self.live.current(), &self.reading.config);
+        let mut set = PolicySet {
+            policies: self
+                .places
+                .iter()
+                .map(|(id, place)| (id.clone(), place.route.clone()))
+                .collect(),
+            config_error: self.reading.error.clone(),
+            warnings: config.warnings.clone(),
+            ..PolicySet::default()
+        };
+        for (name, item) in &config.items {
+            if let Item::Set(members) = item {
+                set.add_set(name, &members.members, &previous);
+            }
+        }
+        for name in config.broken.keys() {
+            set.keep_set(name, &previous);
+        }
+        if set.warnings != previous.warnings {
+            for warning in &set.warnings {
+                tracing::warn!("{warning}");
+            }
+        }
+        self.live.swap(set);
+    }
+}
+
+fn report_failure(id: &str, slot: &Slot, is_new: bool) {
+    slot.metrics.load_failed();
+    if is_new {
+        let last_good_is_serving = slot.loaded.is_some();
+        tracing::error!(
+            policy_id = id,
+            error = slot.problem(),
+            last_good_is_serving,
+            "cannot load the policy"
+        );
+    }
+}
+
+struct Job {
+    workshop: Workshop,
+    id: String,
+    ticket: u64,
+    wanted: Entry,
+}
+
+impl Job {
+    async fn run(self, serving: Option<Loaded>) {
+        let (failed, mut has_failed) = tokio::sync::watch::channel(false);
+        let stand_in = async {
+            if serving.is_some() {
+                let _ = has_failed.wait_for(|failed| *failed).await;
+            }
+            self.provide_stand_in(serving).await;
+            std::future::pending().await
+        };
+        let wanted = async {
+            let mut pause = FIRST_RETRY;
+            loop {
+                match self.load(&self.wanted, &self.wanted).await {
+                    Ok(loaded) => return loaded,
+                    Err(error) => {
+                        let wait = if error.may_pass {
+                            pause
+                        } else {
+                            HOPELESS_RETRY
+                        };
+                        self.tell(News::Wanted(Err(error))).await;
+                        failed.send_replace(true);
+                        tokio::time::sleep(wait).await;
+                        pause = LONGEST_RETRY.min(pause * 2);
+                    }
+                }
+            }
+        };
+        let loaded = tokio::select! { loaded = wanted => loaded, never = stand_in => never };
+        self.tell(News::Wanted(Ok(loaded))).await;
+    }
+
+    /// First narrows the grants of what is serving. Then moves to the configuration's own last
+    /// good revision, if it has one, so that all replicas agree.
+    async fn provide_stand_in(&self, serving: Option<Loaded>) {
+        let Workshop {
+            runtime, services, ..
+        } = &self.workshop;
+        let mut served_revision = None;
+        if let Some(serving) = serving {
+            let entry = serving.entry.standing_in_for(&self.wanted);
+            served_revision = Some(serving.revision.clone());
+            if entry.body != serving.entry.body {
+                let policy = runtime
+                    .reload(&serving.policy, &self.id, &entry, services)
+                    .await;
+                self.tell(News::StandIn(policy.ok().map(|policy| Loaded {
+                    entry,
+                    policy,
+                    ..serving
+                })))
+                .await;
+            }
+        }
+        let last_good = self.wanted.last_good.as_deref();
+        let Some(last_good) = last_good.filter(|entry| Some(revision(entry)) != served_revision)
+        else {
+            return;
+        };
+        let entry = Entry {
+            uid: self.wanted.uid.clone(),
+            ..last_good.standing_in_for(&self.wanted)
+        };
+        let mut pause = FIRST_RETRY;
+        loop {
+            match self.load(&entry, last_good).await {
+                Ok(loaded) => return self.tell(News::StandIn(Some(loaded))).await,
+                Err(error) => tracing::error!(
+                    policy_id = self.id,
+                    error = error.to_string(),
+                    "cannot load the last good revision"
+                ),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
+        }
+    }
+
+    async fn load(&self, entry: &Entry, named_after: &Entry) -> Result<Loaded, LoadError> {
+        let Workshop {
+            runtime, services, ..
+        } = &self.workshop;
+        let policy = runtime.load(&self.id, entry, services).await?;
+        Ok(Loaded {
+            entry: entry.clone(),
+            revision: revision(named_after),
+            policy,
+        })
+    }
+
+    async fn tell(&self, news: News) {
+        // The loader lives as long as the process.
+        let _ = self
+            .workshop
+            .news
+            .send((self.id.clone(), self.ticket, news))
+            .await;
+    }
+}

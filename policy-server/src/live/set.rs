@@ -1,0 +1,150 @@
+//! One immutable set of policies, as requests see it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use wasmgate_api::{
+    status::{LoadState, PolicyStatus, ServerStatus},
+    verdict::{Enforcement, Failure, FailureKind},
+};
+use wasmgate_runtime::Policy;
+
+use crate::metrics::PolicyMetrics;
+
+#[derive(Default)]
+pub(crate) struct PolicySet {
+    pub(crate) policies: HashMap<String, Arc<Route>>,
+    pub(crate) sets: HashMap<String, Members>,
+    pub(super) config_error: Option<String>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// One policy id, loaded or not.
+pub(crate) struct Route {
+    pub(crate) id: String,
+    pub(crate) enforcement: Enforcement,
+    /// What answers, or the failure that stands in for an answer.
+    pub(crate) policy: Result<Policy, Failure>,
+    pub(crate) status: PolicyStatus,
+    pub(crate) metrics: Arc<PolicyMetrics>,
+    pub(super) progress: Progress,
+}
+
+pub(crate) struct Members {
+    pub(crate) routes: Arc<[Arc<Route>]>,
+    /// Whether the configuration has all of them.
+    complete: bool,
+}
+
+/// How far loading has come, from the point of view of readiness. The worst policy counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Progress {
+    Complete,
+    Loading,
+    RequiredMissing,
+}
+
+impl Route {
+    /// It has nothing to answer with yet, but may have soon.
+    pub(crate) fn is_pending(&self) -> bool {
+        self.policy.is_err() && self.status.state == LoadState::Loading
+    }
+
+    fn missing(id: &str) -> Arc<Self> {
+        Arc::new(Self {
+            id: id.to_owned(),
+            enforcement: Enforcement::default(),
+            policy: Err(Failure::new(
+                FailureKind::NotLoaded,
+                format!("unknown policy: {id}"),
+            )),
+            status: PolicyStatus {
+                state: LoadState::Failed,
+                ..PolicyStatus::default()
+            },
+            metrics: Arc::default(),
+            progress: Progress::Complete,
+        })
+    }
+}
+
+impl PolicySet {
+    /// Adds a set. A member that the configuration lacks answers as it did in `previous`, since
+    /// files can arrive in any order; if it never did, it fails and the set denies.
+    pub(super) fn add_set(&mut self, name: &str, ids: &[String], previous: &PolicySet) {
+        let earlier = previous
+            .sets
+            .get(name)
+            .map_or(&[][..], |members| &members.routes);
+        let mut routes: Vec<Arc<Route>> = Vec::new();
+        let (mut seen, mut complete) = (std::collections::HashSet::new(), true);
+        for id in ids.iter().filter(|id| seen.insert(*id)) {
+            routes.push(self.policies.get(id).cloned().unwrap_or_else(|| {
+                complete = false;
+                self.warnings
+                    .push(format!("set {name:?}: there is no policy {id:?}"));
+                let earlier = earlier.iter().find(|route| route.id == *id);
+                earlier.cloned().unwrap_or_else(|| Route::missing(id))
+            }));
+        }
+        self.sets.insert(
+            name.to_owned(),
+            Members {
+                routes: routes.into(),
+                complete,
+            },
+        );
+    }
+
+    /// Carries a set over from `previous`, if it was one there.
+    pub(super) fn keep_set(&mut self, name: &str, previous: &PolicySet) {
+        if let Some(members) = previous.sets.get(name) {
+            self.add_set(name, &members.ids(), previous);
+        }
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.policies
+            .values()
+            .map(|route| route.progress)
+            .max()
+            .unwrap_or(Progress::Complete)
+    }
+
+    pub(crate) fn status(&self) -> ServerStatus {
+        let complete = self.sets.iter().filter(|(_, members)| members.complete);
+        let policies = self
+            .policies
+            .iter()
+            .map(|(id, route)| (id.clone(), route.status.clone()));
+        ServerStatus {
+            config_error: self.config_error.clone(),
+            warnings: self.warnings.clone(),
+            policies: policies.collect::<BTreeMap<_, _>>(),
+            sets: complete
+                .map(|(name, members)| (name.clone(), members.ids()))
+                .collect(),
+            ..ServerStatus::default()
+        }
+    }
+
+    /// The URI of a module that is being served.
+    pub(crate) fn module_uris<'a>(&'a self, digest: &'a str) -> impl Iterator<Item = &'a str> {
+        let serving = self
+            .policies
+            .values()
+            .filter_map(|route| route.status.serving.as_ref());
+        let modules = serving.flat_map(|serving| &serving.modules);
+        modules
+            .filter(move |module| module.digest == digest)
+            .map(|module| &*module.module)
+    }
+}
+
+impl Members {
+    fn ids(&self) -> Vec<String> {
+        self.routes.iter().map(|route| route.id.clone()).collect()
+    }
+}

@@ -1,0 +1,176 @@
+//! What is wanted of one policy id, what is loaded for it, and so what it answers with.
+
+use std::sync::Arc;
+
+use wasmgate_api::{
+    config::{Body, BrokenEntry, Entry, FailurePolicy, Mode},
+    status::{LoadState, PolicyStatus, Serving},
+    verdict::{Enforcement, Failure, FailureKind},
+};
+use wasmgate_runtime::{LoadError, Policy};
+
+use super::{Progress, Route};
+use crate::{metrics::PolicyMetrics, watch::Stamp};
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Wanted {
+    pub(super) entry: Result<Entry, BrokenEntry>,
+    /// The state of its `file://` modules.
+    pub(super) files: Vec<Stamp>,
+}
+
+#[derive(Clone)]
+pub(super) struct Loaded {
+    pub(super) entry: Entry,
+    pub(super) revision: String,
+    pub(super) policy: Policy,
+}
+
+pub(super) struct Slot {
+    pub(super) wanted: Wanted,
+    pub(super) state: LoadState,
+    pub(super) error: Option<LoadError>,
+    pub(super) loaded: Option<Loaded>,
+    pub(super) metrics: Arc<PolicyMetrics>,
+}
+
+pub(super) fn revision(entry: &Entry) -> String {
+    entry.revision.clone().unwrap_or_else(|| {
+        let digest = wasmgate_runtime::digest(&serde_json::to_vec(entry).unwrap_or_default());
+        digest["sha256:".len()..][..16].to_owned()
+    })
+}
+
+impl Slot {
+    pub(super) fn new(wanted: Wanted) -> Self {
+        let mut slot = Self {
+            wanted: wanted.clone(),
+            state: LoadState::Loading,
+            error: None,
+            loaded: None,
+            metrics: Arc::default(),
+        };
+        slot.want(wanted);
+        slot
+    }
+
+    /// Afterwards, the state is `Loading` if anything has to be loaded.
+    pub(super) fn want(&mut self, wanted: Wanted) {
+        let current = self.state == LoadState::Loaded && self.wanted.files == wanted.files;
+        (self.state, self.error) = (LoadState::Loading, None);
+        match (&wanted.entry, &mut self.loaded) {
+            (Err(_), _) => self.state = LoadState::Failed,
+            (Ok(entry), Some(loaded)) if entry.uid != loaded.entry.uid => self.loaded = None,
+            (Ok(entry), Some(loaded)) if current && loaded.decides_like(entry) => {
+                (loaded.entry, loaded.revision) = (entry.clone(), revision(entry));
+                self.state = LoadState::Loaded;
+            }
+            _ => {}
+        }
+        self.wanted = wanted;
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        match &self.wanted.entry {
+            Ok(_) => self.error.as_ref().map(LoadError::to_string),
+            Err(broken) => Some(broken.error.clone()),
+        }
+    }
+
+    pub(super) fn route(&self, id: &str) -> Route {
+        let enforcement = self.enforcement();
+        let serving = self.loaded.as_ref().map(|loaded| Serving {
+            revision: loaded.revision.clone(),
+            generation: loaded.entry.generation,
+            mode: enforcement.mode,
+            modules: loaded.policy.modules(),
+        });
+        Route {
+            id: id.to_owned(),
+            policy: self
+                .loaded
+                .as_ref()
+                .map(|loaded| loaded.policy.clone())
+                .ok_or_else(|| self.failure(id)),
+            status: PolicyStatus {
+                wanted_revision: self.wanted.entry.as_ref().map(revision).unwrap_or_default(),
+                state: self.state,
+                error: self.problem(),
+                serving,
+            },
+            enforcement,
+            metrics: self.metrics.clone(),
+            progress: self.progress(),
+        }
+    }
+
+    /// That of what is loaded, but easing it never waits for a module.
+    fn enforcement(&self) -> Enforcement {
+        let wanted = match &self.wanted.entry {
+            Ok(entry) => Enforcement::of(entry),
+            Err(broken) => Enforcement {
+                mode: broken.policy_mode,
+                failure_policy: broken.failure_policy,
+                ..Enforcement::default()
+            },
+        };
+        let Some(loaded) = &self.loaded else {
+            return wanted;
+        };
+        let mut enforcement = Enforcement::of(&loaded.entry);
+        if wanted.mode != Mode::Protect {
+            enforcement.mode = wanted.mode;
+        }
+        if wanted.failure_policy == FailurePolicy::Ignore {
+            enforcement.failure_policy = FailurePolicy::Ignore;
+        }
+        enforcement
+    }
+
+    fn failure(&self, id: &str) -> Failure {
+        let message = match (&self.error, self.problem()) {
+            (Some(error), _) if error.invalid_settings => error.to_string(),
+            (_, Some(problem)) => format!("bootstrap failure: {id}: {problem}"),
+            (_, None) => format!("bootstrap failure: {id}: the policy is still loading"),
+        };
+        Failure::new(FailureKind::NotLoaded, message)
+    }
+
+    fn progress(&self) -> Progress {
+        match &self.wanted.entry {
+            Ok(entry) if self.loaded.is_none() && entry.required => Progress::RequiredMissing,
+            // A controller, which writes revisions, sends no traffic to a policy until it loads.
+            Ok(entry)
+                if self.loaded.is_none()
+                    && self.state == LoadState::Loading
+                    && entry.revision.is_none() =>
+            {
+                Progress::Loading
+            }
+            _ => Progress::Complete,
+        }
+    }
+}
+
+impl Loaded {
+    /// Whether loading `entry` would give this very policy.
+    fn decides_like(&self, entry: &Entry) -> bool {
+        let modules = self.policy.modules();
+        let pinned = |body: &Body| {
+            let mut body = body.clone();
+            for ((_, spec), module) in body.modules_mut().into_iter().zip(&modules) {
+                spec.module_digest
+                    .get_or_insert_with(|| module.digest.clone());
+            }
+            body
+        };
+        // A new revision with no digest asks for the tag to be looked up again.
+        let same_revision = entry.revision == self.entry.revision;
+        let all_pinned = entry.body == pinned(&entry.body);
+        let same_message =
+            matches!(entry.body, Body::Module(_)) || entry.message == self.entry.message;
+        (same_revision || all_pinned)
+            && same_message
+            && pinned(&entry.body) == pinned(&self.entry.body)
+    }
+}

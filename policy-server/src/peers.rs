@@ -1,0 +1,152 @@
+//! The other replicas of this server, which can supply a module while its registry is down.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use futures::future::{BoxFuture, join_all};
+use wasmgate_api::status::ServerStatus;
+use wasmgate_runtime::ModuleSource;
+
+use crate::tls::Tls;
+
+const MAX_PEERS: usize = 32;
+const MAX_TRANSFER: usize = 512 << 20;
+/// How long the module's own source has to itself.
+const HEAD_START: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct PeerOptions {
+    /// `host:port`, resolving to every replica.
+    pub address: String,
+    /// The name in their certificates.
+    pub name: String,
+}
+
+/// A source of modules that can also take one from a peer and pass one on.
+pub trait ModuleStore: ModuleSource {
+    /// Holds `wasm` to the same checks as a download of `uri`, and keeps it.
+    fn adopt<'a>(
+        &'a self,
+        uri: &'a str,
+        wasm: Bytes,
+        proof: Option<Bytes>,
+    ) -> BoxFuture<'a, Result<Bytes, String>>;
+
+    /// The signatures with which a peer can check the module without its registry.
+    fn proof<'a>(&'a self, digest: &'a str) -> BoxFuture<'a, Option<Bytes>>;
+}
+
+pub(crate) struct Peers {
+    options: PeerOptions,
+    tls: Arc<Tls>,
+}
+
+pub(crate) struct WithPeers {
+    pub(crate) store: Arc<dyn ModuleStore>,
+    pub(crate) peers: Option<Arc<Peers>>,
+}
+
+impl Peers {
+    pub(crate) fn new(options: PeerOptions, tls: Arc<Tls>) -> Self {
+        Self { options, tls }
+    }
+
+    pub(crate) async fn any_ready(&self) -> bool {
+        let ask = async |peer| {
+            let status = self.get(peer, "/status").await?;
+            serde_json::from_slice::<ServerStatus>(&status).ok()
+        };
+        let answers = join_all(self.addresses().await.into_iter().map(ask)).await;
+        answers.into_iter().flatten().any(|status| status.ready)
+    }
+
+    async fn module(&self, digest: &str) -> Option<(Bytes, Option<Bytes>)> {
+        for peer in self.addresses().await {
+            let wasm = self.get(peer, &format!("/modules/{digest}")).await;
+            if let Some(wasm) = wasm.filter(|wasm| wasmgate_runtime::digest(wasm) == digest) {
+                return Some((
+                    wasm,
+                    self.get(peer, &format!("/modules/{digest}/proof")).await,
+                ));
+            }
+        }
+        None
+    }
+
+    async fn addresses(&self) -> Vec<SocketAddr> {
+        let found = tokio::net::lookup_host(&self.options.address).await;
+        found.into_iter().flatten().take(MAX_PEERS).collect()
+    }
+
+    async fn get(&self, peer: SocketAddr, path: &str) -> Option<Bytes> {
+        let client = reqwest::Client::builder()
+            .tls_backend_preconfigured(self.tls.client_config()?)
+            .resolve(&self.options.name, peer)
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(2))
+            .read_timeout(Duration::from_secs(10))
+            .timeout(Duration::from_secs(120))
+            .build();
+        let url = format!("https://{}:{}{path}", self.options.name, peer.port());
+        let sent = client
+            .ok()?
+            .get(url)
+            .send()
+            .await
+            .and_then(|reply| reply.error_for_status());
+        let mut reply = sent
+            .inspect_err(|error| tracing::debug!(%peer, ?error, "no answer from a peer"))
+            .ok()?;
+        let mut body = BytesMut::new();
+        while let Some(chunk) = reply.chunk().await.ok()? {
+            body.extend(chunk);
+            if body.len() > MAX_TRANSFER {
+                return None;
+            }
+        }
+        Some(body.freeze())
+    }
+}
+
+impl ModuleSource for WithPeers {
+    fn fetch<'a>(
+        &'a self,
+        uri: &'a str,
+        digest: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<Bytes, String>> {
+        let mut direct = self.store.fetch(uri, digest);
+        let (Some(peers), Some(digest), true) = (&self.peers, digest, is_remote(uri)) else {
+            return direct;
+        };
+        Box::pin(async move {
+            let early = tokio::time::timeout(HEAD_START, &mut direct).await.ok();
+            if let Some(Ok(wasm)) = early {
+                return Ok(wasm);
+            }
+            if let Some((wasm, proof)) = peers.module(digest).await {
+                match self.store.adopt(uri, wasm, proof).await {
+                    Ok(wasm) => {
+                        tracing::info!(
+                            module = uri,
+                            digest,
+                            "took the module from another replica"
+                        );
+                        return Ok(wasm);
+                    }
+                    Err(error) => {
+                        tracing::warn!(module = uri, error, "refused another replica's module")
+                    }
+                }
+            }
+            match early {
+                Some(failure) => failure,
+                None => direct.await,
+            }
+        })
+    }
+}
+
+pub(crate) fn is_remote(uri: &str) -> bool {
+    !uri.starts_with("file://") && !uri.starts_with("builtin://")
+}
