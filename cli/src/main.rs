@@ -1,1 +1,48 @@
-fn main() {}
+//! The `wasmgate` binary: flags, output and wiring.
+
+mod commands;
+mod files;
+mod logging;
+mod telemetry;
+mod wiring;
+
+use std::process::ExitCode;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let cli = commands::Cli::from_arguments();
+    run(cli).unwrap_or_else(|error| {
+        eprintln!("Error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: commands::Cli) -> anyhow::Result<ExitCode> {
+    // An error here only means that it is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    allow_many_files();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if let Some(workers) = cli.workers() {
+        builder.worker_threads(workers);
+    }
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(async {
+        let result = cli.run().await;
+        logging::finish().await;
+        result
+    });
+    // A compilation in progress must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// Every connection and every warm image holds a descriptor, and the usual soft limit is 1,024.
+fn allow_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    let current = limit.maximum.or(Some(1 << 20)).max(limit.current);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+}

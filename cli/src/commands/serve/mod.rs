@@ -1,0 +1,161 @@
+//! `serve`: the policy server.
+
+mod detach;
+mod flags;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use wasmgate_capabilities::{Capabilities, Cluster};
+use wasmgate_policy_server::{Options, Parts, PeerOptions, TlsFiles};
+use wasmgate_registry::{Fetcher, FetcherOptions};
+use wasmgate_runtime::Runtime;
+
+use crate::{
+    logging::{self, Format},
+    telemetry, wiring,
+};
+use flags::LogFormat;
+pub(crate) use flags::Serve;
+
+impl Serve {
+    pub(crate) fn workers(&self) -> Option<usize> {
+        self.limits.workers.map(usize::from)
+    }
+
+    pub(crate) async fn run(self) -> Result<()> {
+        let options = self.options()?;
+        if self.detach.hand_over()? {
+            return Ok(());
+        }
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        self.start_logging()?;
+        let parts = self.parts().await?;
+        let registry = parts.registry.clone();
+        let export = self
+            .telemetry
+            .enable_metrics
+            .then(|| telemetry::metrics(telemetry::SERVER, move || registry.gather()));
+        let export = export.transpose()?;
+
+        let stop = async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        };
+        wasmgate_policy_server::serve(options, parts, stop).await?;
+        if let Some(export) = export {
+            export.finish().await;
+        }
+        Ok(())
+    }
+
+    fn start_logging(&self) -> Result<()> {
+        let flags = &self.telemetry;
+        let format = if flags.log_fmt == LogFormat::Json {
+            Format::Json
+        } else {
+            Format::Text
+        };
+        let service = (flags.log_fmt == LogFormat::Otlp).then_some(telemetry::SERVER);
+        logging::init_traced(flags.log_level, format, !flags.log_no_color, service)?;
+        if flags.enable_pprof {
+            tracing::warn!("--enable-pprof has no effect; profile the process with perf");
+        }
+        Ok(())
+    }
+
+    fn options(&self) -> Result<Options> {
+        let (listening, limits, modules) = (&self.listening, &self.limits, &self.modules);
+        let (client_cas, internal_ca) = (
+            listening.client_ca_file.clone(),
+            listening.internal_ca_file.clone(),
+        );
+        let tls = match (listening.cert_file.clone(), listening.key_file.clone()) {
+            (Some(cert), Some(key)) => Some(TlsFiles {
+                cert,
+                key,
+                client_cas,
+                internal_ca,
+            }),
+            (None, None) if client_cas.is_empty() && internal_ca.is_none() => None,
+            (None, None) => bail!("client certificates need TLS: give --cert-file and --key-file"),
+            _ => bail!("--cert-file and --key-file must be given together"),
+        };
+        let peers = modules.peers.clone().zip(modules.peer_name.clone());
+        Ok(Options {
+            address: SocketAddr::new(listening.addr, listening.port),
+            probe_address: SocketAddr::new(listening.addr, listening.readiness_probe_port),
+            policies: self.policies.clone(),
+            tls,
+            peers: peers.map(|(address, name)| PeerOptions { address, name }),
+            always_accept_namespace: self
+                .always_accept_admission_reviews_on_namespace
+                .clone()
+                .filter(|name| !name.is_empty()),
+            max_body_size: limits.max_body_size,
+            read_timeout: limits.read_timeout,
+            max_in_flight: limits.max_in_flight as usize,
+            namespace_label: self.telemetry.metrics_namespace_label,
+            shutdown_delay: listening.shutdown_delay,
+        })
+    }
+
+    async fn parts(&self) -> Result<Parts> {
+        let (modules, limits) = (&self.modules, &self.limits);
+        let fetcher = Fetcher::new(FetcherOptions {
+            store_root: Some(modules.policies_download_dir.clone()),
+            sources_path: modules.sources_path.clone(),
+            docker_config_dir: modules.docker_config_json_path.clone(),
+            verification_path: modules.verification_path.clone(),
+            sigstore_trust_config: modules.sigstore_trust_config.clone(),
+            sigstore_cache_dir: Some(modules.sigstore_cache_dir.clone()),
+            ..FetcherOptions::default()
+        })?;
+        let host = Capabilities::new(wasmgate_capabilities::Options {
+            max_staleness: self.context_max_staleness,
+            ..wiring::capability_options(&fetcher, self.cluster().await?)
+        });
+        let defaults = wasmgate_runtime::Options::default();
+        let default_cache = modules.policies_download_dir.join(".wasmgate-cache");
+        let runtime = Runtime::new(wasmgate_runtime::Options {
+            cache_dir: Some(modules.cache_dir.clone().unwrap_or(default_cache)),
+            precompiled_dir: Some(modules.precompiled_dir.clone()),
+            workers: self.workers().unwrap_or(defaults.workers),
+            timeout: (!limits.disable_timeout_protection).then_some(limits.policy_timeout),
+            memory_limit: limits.policy_memory_limit,
+            ..defaults
+        })?;
+        let registry = prometheus::Registry::new();
+        registry.register(Box::new(logging::dropped_lines()))?;
+        Ok(Parts {
+            runtime,
+            modules: Arc::new(wiring::Modules(fetcher)),
+            host: Arc::new(host),
+            registry,
+        })
+    }
+
+    /// A cluster that is named but cannot be used is an error. Having none is not, except under
+    /// the name `policy-server`, where it is for Kubewarden.
+    async fn cluster(&self) -> Result<Cluster> {
+        let named = ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some());
+        let needed = (named || super::started_as_policy_server())
+            && !self.ignore_kubernetes_connection_failure;
+        match wiring::cluster_client().await {
+            Ok(client) => Ok(Cluster::Live(client)),
+            Err(error) if needed => Err(error
+                .context("give --ignore-kubernetes-connection-failure to serve without a cluster")),
+            Err(_) => {
+                tracing::info!(
+                    "there is no cluster to look objects up in; policies that try will be given an error"
+                );
+                Ok(Cluster::None)
+            }
+        }
+    }
+}

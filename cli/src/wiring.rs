@@ -1,0 +1,104 @@
+//! Joins the runtime to modules and host capabilities, the same way for every command.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use wasmgate_capabilities::{Capabilities, Cluster};
+use wasmgate_policy_server::ModuleStore;
+use wasmgate_registry::Fetcher;
+use wasmgate_runtime::{HostCalls, ModuleSource, Runtime, Services};
+
+/// The built-in policies, and whatever the fetcher can reach.
+pub(crate) struct Modules(pub(crate) Fetcher);
+
+/// Options for a command's runtime, with the user's compile cache.
+pub(crate) fn runtime_options() -> wasmgate_runtime::Options {
+    wasmgate_runtime::Options {
+        cache_dir: Some(crate::commands::store::cache_dir().join("wasmgate-compiled")),
+        precompiled_dir: Some(PRECOMPILED_DIR.into()),
+        ..Default::default()
+    }
+}
+
+/// Where our image keeps the built-in policies' code.
+pub(crate) const PRECOMPILED_DIR: &str = "/usr/share/wasmgate/precompiled";
+
+pub(crate) fn runtime() -> Result<Runtime> {
+    Ok(Runtime::new(runtime_options())?)
+}
+
+pub(crate) fn capabilities(fetcher: &Fetcher, cluster: Cluster) -> Capabilities {
+    Capabilities::new(capability_options(fetcher, cluster))
+}
+
+pub(crate) fn capability_options(
+    fetcher: &Fetcher,
+    cluster: Cluster,
+) -> wasmgate_capabilities::Options {
+    let registry = Some(fetcher.client().clone());
+    wasmgate_capabilities::Options {
+        cluster,
+        registry,
+        ..Default::default()
+    }
+}
+
+pub(crate) fn services(fetcher: Fetcher, host: Arc<dyn HostCalls>) -> Services {
+    Services {
+        modules: Arc::new(Modules(fetcher)),
+        host,
+    }
+}
+
+/// A client from the kubeconfig, or from the pod's service account.
+pub(crate) async fn cluster_client() -> Result<kube::Client> {
+    kube::Client::try_default()
+        .await
+        .context("cannot set up a Kubernetes client")
+}
+
+impl ModuleSource for Modules {
+    fn fetch<'a>(
+        &'a self,
+        uri: &'a str,
+        digest: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<Bytes, String>> {
+        Box::pin(async move {
+            match uri.strip_prefix("builtin://") {
+                Some(name) => wasmgate_builtins::module(name)
+                    .map(Bytes::from_static)
+                    .map_err(describe),
+                None => self
+                    .0
+                    .fetch(uri, digest)
+                    .await
+                    .map(|fetched| fetched.bytes)
+                    .map_err(describe),
+            }
+        })
+    }
+}
+
+impl ModuleStore for Modules {
+    fn adopt<'a>(
+        &'a self,
+        uri: &'a str,
+        wasm: Bytes,
+        proof: Option<Bytes>,
+    ) -> BoxFuture<'a, Result<Bytes, String>> {
+        Box::pin(async move {
+            let adopted = self.0.adopt_with_proof(uri, wasm, proof.as_deref()).await;
+            adopted.map(|fetched| fetched.bytes).map_err(describe)
+        })
+    }
+
+    fn proof<'a>(&'a self, digest: &'a str) -> BoxFuture<'a, Option<Bytes>> {
+        Box::pin(self.0.proof(digest))
+    }
+}
+
+fn describe(error: impl Into<anyhow::Error>) -> String {
+    format!("{:#}", error.into())
+}
