@@ -200,6 +200,7 @@ telemetry:
   tracing: false
   sidecar:
     metrics:
+      # The port of each server's Service that leads to the sidecar's metrics.
       port: 8080
     tracing:
       # {endpoint: HOST:PORT, tls: {insecure: true}}

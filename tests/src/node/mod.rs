@@ -83,6 +83,11 @@ impl Node {
         &self.site.registry.for_pods
     }
 
+    /// The same registry as this process reaches it, over plain HTTP.
+    pub fn test_registry(&self) -> &str {
+        &self.site.registry.for_tests
+    }
+
     /// Pushes a module as `NAME:TAG`, and gives the address that a policy names it by.
     pub async fn push_module(&self, reference: &str, module: &[u8]) -> String {
         let client = http_client().build().expect("an HTTP client");

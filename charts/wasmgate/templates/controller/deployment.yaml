@@ -77,6 +77,7 @@ spec:
             {{- end }}
             {{- if eq $telemetry "sidecar" }}
             - --enable-otel-sidecar
+            - --policy-server-metrics-port={{ .Values.telemetry.sidecar.metrics.port }}
             {{- end }}
             {{- with $collectorCA }}
             - --opentelemetry-certificate-secret={{ . }}

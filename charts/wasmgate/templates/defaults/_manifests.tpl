@@ -28,9 +28,6 @@
 {{- if and .Values.hostNetwork (not $values.readinessProbePort) (eq (int .Values.ports.healthProbe) 8081) }}
 {{- $_ := set $spec "readinessProbePort" 8082 }}
 {{- end }}
-{{- if and (eq (include "wasmgate.telemetryMode" .) "sidecar") (not $values.metricsPort) }}
-{{- $_ := set $spec "metricsPort" .Values.telemetry.sidecar.metrics.port }}
-{{- end }}
 {{- include "wasmgate.defaultManifest" (dict "root" $ "kind" "PolicyServer" "name" "default" "spec" $spec) }}
 {{- end }}
 

@@ -1,0 +1,137 @@
+//! One release, from install through upgrades to uninstall and reinstall.
+
+use anyhow::ensure;
+use serde_json::Value;
+use wasmgate_tests::{Guard, Node, PATIENCE, Release, eventually};
+
+use super::{POLICIES, name, names};
+
+const NAMESPACE: &str = "admission";
+const TWO_SERVERS: &str = "policyServer.replicaCount=2";
+const RECOMMENDED: &str = "recommendedPolicies.enabled=true";
+
+#[tokio::test]
+async fn a_release_is_installed_upgraded_removed_and_installed_again() {
+    let Some(node) = Node::acquire().await else {
+        return;
+    };
+    node.create_namespace(NAMESPACE).await;
+    let restricted = "pod-security.kubernetes.io/enforce=restricted";
+    node.kubectl(&["label", "namespace", NAMESPACE, restricted])
+        .await;
+    let release = node.release("1.gate", NAMESPACE);
+
+    release.install(&["policyServer.enabled=false"]).await;
+    let ca = ca(&node).await;
+    assert!(ca["ca.crt"].is_string() && ca["ca.key"].is_string());
+    assert!(
+        names(&node, "/apis/policies.kubewarden.io/v1/policyservers")
+            .await
+            .is_empty()
+    );
+
+    // The policy is applied once, before its server exists.
+    let guard = Guard::apply(&node).await;
+    release.install(&[TWO_SERVERS, RECOMMENDED]).await;
+    release.wait_for_server("default", 2).await;
+    release.wait_for_policy(Guard::NAME).await;
+    let policies = names(&node, POLICIES).await;
+    assert_eq!(policies.len(), 8, "{policies:?}");
+    for policy in &policies {
+        release.wait_for_policy(policy).await;
+    }
+
+    let traffic = guard.traffic().await;
+    upgrade_and_restart(&node, &release).await;
+    traffic.assert_no_failed_call();
+    assert!(self::ca(&node).await == ca, "the CA changed");
+
+    uninstall(&node, &release).await;
+
+    // With no controller, policies can still be applied and deleted.
+    for policy in ["early", "short-lived"] {
+        node.apply(&Guard::policy(policy).to_string()).await;
+    }
+    node.kubectl(&["delete", "cap", "short-lived", "--timeout=60s"])
+        .await;
+    release.install(&[]).await;
+    for policy in [Guard::NAME, "early"] {
+        release.wait_for_policy(policy).await;
+    }
+    guard.wait_until_enforced().await;
+}
+
+async fn ca(node: &Node) -> Value {
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/secrets/wasmgate-ca");
+    node.get(&path).await.unwrap()["data"].take()
+}
+
+async fn upgrade_and_restart(node: &Node, release: &Release) {
+    let servers = async || -> Vec<_> {
+        release
+            .wait_for_server("default", 2)
+            .await
+            .iter()
+            .map(name)
+            .collect()
+    };
+    let before = servers().await;
+    release.install(&[TWO_SERVERS, RECOMMENDED]).await;
+    // This one replaces the controller, and withdraws a default.
+    let fewer = "recommendedPolicies.probes.enabled=false";
+    release
+        .install(&[TWO_SERVERS, RECOMMENDED, fewer, "logLevel=debug"])
+        .await;
+    eventually("the withdrawn policy to go", PATIENCE, async || {
+        ensure!(
+            !names(node, POLICIES)
+                .await
+                .contains(&"recommended-probes".into())
+        );
+        Ok(())
+    })
+    .await;
+    assert_eq!(
+        servers().await,
+        before,
+        "an upgrade restarted the servers for nothing"
+    );
+
+    for step in ["restart", "status"] {
+        node.kubectl(&[
+            "rollout",
+            step,
+            "-n",
+            NAMESPACE,
+            "deployment/policy-server-default",
+        ])
+        .await;
+    }
+    let after = servers().await;
+    assert!(after.iter().all(|pod| !before.contains(pod)), "{after:?}");
+}
+
+async fn uninstall(node: &Node, release: &Release) {
+    let webhooks = async || {
+        let kinds = "validatingwebhookconfigurations,mutatingwebhookconfigurations";
+        let services = "-o=jsonpath={.items[*].webhooks[*].clientConfig.service.namespace}";
+        node.kubectl(&["get", kinds, services]).await
+    };
+    assert!(webhooks().await.contains(NAMESPACE));
+    release.uninstall().await;
+    assert!(!webhooks().await.contains(NAMESPACE));
+    assert_eq!(names(node, POLICIES).await, [Guard::NAME]);
+    eventually("the namespace to be empty", PATIENCE, async || {
+        node.admit_pod(Guard::NAME, &Guard::pod(true)).await?;
+        let kinds = "all,secrets,configmaps,leases,poddisruptionbudgets";
+        let left = node
+            .kubectl(&["get", kinds, "-n", NAMESPACE, "-o=name"])
+            .await;
+        ensure!(
+            left.trim() == "configmap/kube-root-ca.crt",
+            "left behind: {left}"
+        );
+        Ok(())
+    })
+    .await;
+}
