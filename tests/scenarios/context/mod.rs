@@ -1,1 +1,8 @@
+//! Host calls against a real API server and registry, and the export of telemetry.
 
+mod caller;
+mod cluster;
+mod link;
+mod outage;
+mod registry;
+mod telemetry;

@@ -1,1 +1,7 @@
+//! Modules from other toolchains: Rego from `opa build`, judged by `opa eval`, and Go.
 
+mod builtins;
+mod go;
+mod inventory;
+mod modes;
+mod workshop;
