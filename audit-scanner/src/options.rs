@@ -38,6 +38,8 @@ impl Options {
 pub struct ServerOptions {
     /// Takes the place of every server's Service.
     pub url: Option<reqwest::Url>,
+    /// The name to expect in the certificate at `url`, if not its host.
+    pub server_name: Option<String>,
     pub ca_file: Option<PathBuf>,
     /// The client's certificate file and key file.
     pub identity: Option<(PathBuf, PathBuf)>,

@@ -1,8 +1,8 @@
 //! Puts questions to the servers, many objects at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use wasmgate_api::audit::{BatchReply, BatchVerdict, MAX_BATCH_ITEMS};
 
@@ -10,11 +10,11 @@ use super::Session;
 use super::triage::Question;
 use crate::findings::Outcome;
 use crate::reports::{Basis, Origin};
+use crate::servers::Server;
 
 /// Well under a server's limit on a body, even with one more object of the largest size.
 const FULL_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_EVALUATIONS: usize = 2000;
-const LONGEST_BATCH: Duration = Duration::from_secs(600);
 
 pub(super) fn split(questions: impl Iterator<Item = Question>, size: usize) -> Vec<Vec<Question>> {
     let mut batches = Vec::<Vec<Question>>::new();
@@ -44,47 +44,48 @@ type Item<'a> = (&'a mut Question, Vec<usize>);
 
 impl Session<'_> {
     pub(super) async fn ask(&self, mut batch: Vec<Question>) {
-        let policy = |index: &usize| &self.evaluation.candidates[*index].policy;
         for (name, server) in &self.servers {
-            let its_own = |question: &Question| -> Vec<usize> {
-                question
-                    .policies
-                    .iter()
-                    .copied()
-                    .filter(|index| policy(index).spec.policy_server == *name)
-                    .collect()
+            let runs = |index: &usize| {
+                self.evaluation.candidates[*index].policy.spec.policy_server == *name
             };
-            let items: Vec<Item<'_>> = batch
-                .iter_mut()
-                .map(|question| {
-                    let policies = its_own(question);
-                    (question, policies)
-                })
-                .filter(|(_, policies)| !policies.is_empty())
-                .collect();
-            if items.is_empty() {
-                continue;
+            let mut items: Vec<Item<'_>> = Vec::new();
+            for question in &mut batch {
+                let policies: Vec<_> = question.policies.iter().copied().filter(runs).collect();
+                if !policies.is_empty() {
+                    items.push((question, policies));
+                }
             }
-            let ids = |(_, policies): &Item<'_>| {
-                policies
-                    .iter()
-                    .map(|index| policy(index).id.as_str())
-                    .collect()
-            };
-            let asked: Vec<Vec<&str>> = items.iter().map(ids).collect();
-            // Admission goes first, and each evaluation may use up its policy's time limit.
-            let seconds = 60 + 2 * asked.iter().map(Vec::len).sum::<usize>() as u64;
-            let timeout = LONGEST_BATCH.min(Duration::from_secs(seconds));
-            if let Some(reply) = server
-                .evaluate(body(&items, &asked).into(), &asked, timeout)
-                .await
-            {
-                self.take_answers(items, reply);
+            while !items.is_empty() {
+                let count = self
+                    .pace
+                    .borrow()
+                    .take(items.iter().map(|(_, policies)| policies.as_slice()));
+                self.call(server, items.drain(..count).collect()).await;
             }
         }
         batch
             .into_iter()
             .for_each(|question| self.record(question.report));
+    }
+
+    async fn call(&self, server: &Server<'_>, items: Vec<Item<'_>>) {
+        let id = |index: &usize| self.evaluation.candidates[*index].policy.id.as_str();
+        let asked: Vec<Vec<&str>> = items
+            .iter()
+            .map(|(_, policies)| policies.iter().map(id).collect())
+            .collect();
+        let started = Instant::now();
+        if let Some(reply) = server.evaluate(body(&items, &asked).into(), &asked).await {
+            let policies: BTreeSet<_> = items
+                .iter()
+                .flat_map(|(_, policies)| policies)
+                .copied()
+                .collect();
+            self.pace
+                .borrow_mut()
+                .learn(policies.into_iter(), items.len(), started.elapsed());
+            self.take_answers(items, reply);
+        }
     }
 
     fn take_answers(&self, items: Vec<Item<'_>>, reply: BatchReply) {

@@ -1,6 +1,7 @@
 //! Pages through the objects and gets a result from each policy that matches.
 
 mod batch;
+mod pace;
 mod triage;
 
 use std::cell::RefCell;
@@ -47,6 +48,7 @@ struct Session<'a> {
     servers: BTreeMap<&'a str, Server<'a>>,
     /// For each candidate that is served, what serves it.
     origins: HashMap<usize, Arc<Origin>>,
+    pace: RefCell<pace::Pace>,
     messages: RefCell<Messages>,
     results: RefCell<Results>,
 }
@@ -99,6 +101,7 @@ impl<'a> Evaluation<'a> {
             evaluation: self,
             servers,
             origins: HashMap::new(),
+            pace: RefCell::default(),
             messages: RefCell::default(),
             results: RefCell::default(),
         };

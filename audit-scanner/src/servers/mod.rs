@@ -18,6 +18,8 @@ use crate::options::Options;
 use crate::retry::{Backoff, with_causes};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long, because admission goes first.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_REPLY: usize = 64 << 20;
 
 /// One PolicyServer. Once given up on, it is not called again.
@@ -45,7 +47,14 @@ enum Failure {
 impl<'a> Server<'a> {
     pub(crate) fn new(name: &str, options: &'a Options) -> Self {
         let url = match &options.servers.url {
-            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            Some(url) => {
+                // The client resolves that name to the address given.
+                let mut url = url.clone();
+                if let Some(name) = &options.servers.server_name {
+                    url.set_host(Some(name)).ok();
+                }
+                url.as_str().trim_end_matches('/').to_owned()
+            }
             None => format!(
                 "https://{}.{}.svc",
                 PolicyServer::object_name(name),
@@ -70,12 +79,7 @@ impl<'a> Server<'a> {
     }
 
     /// The verdicts on a batch. A policy that the reply does not name has given none.
-    pub(crate) async fn evaluate(
-        &self,
-        body: Bytes,
-        asked: &[Vec<&str>],
-        timeout: Duration,
-    ) -> Option<BatchReply> {
+    pub(crate) async fn evaluate(&self, body: Bytes, asked: &[Vec<&str>]) -> Option<BatchReply> {
         let missing = |reply: &BatchReply| -> Vec<&str> {
             let state = self.state();
             let answered =
@@ -89,7 +93,7 @@ impl<'a> Server<'a> {
         };
         // A replica that has just started may not have loaded everything yet.
         let reply = self
-            .call_until("audit_batch", Some(body), timeout, |reply| {
+            .call_until("audit_batch", Some(body), BATCH_TIMEOUT, |reply| {
                 missing(reply).is_empty()
             })
             .await?;

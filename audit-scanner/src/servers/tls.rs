@@ -20,6 +20,12 @@ pub(super) fn client(options: &ServerOptions) -> Result<Client, String> {
     if in_cluster {
         builder = builder.no_proxy();
     }
+    if let (Some(url), Some(name)) = (&options.url, &options.server_name) {
+        let addresses = url
+            .socket_addrs(|| None)
+            .map_err(|error| format!("cannot resolve {url}: {error}"))?;
+        builder = builder.no_proxy().resolve_to_addrs(name, &addresses);
+    }
     if let Some(path) = &options.ca_file {
         let roots = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
         if roots.is_empty() {
