@@ -1,1 +1,12 @@
+//! The audit scanner, against a real API server and on a real node.
 
+mod agreement;
+mod browser;
+mod faults;
+mod guests;
+mod node;
+mod outputs;
+mod proxy;
+mod reports;
+mod setup;
+mod site;

@@ -1,0 +1,97 @@
+//! Policies for the tests, and Pods for them to judge.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::setup::policy;
+
+/// Refuses privileged Pods.
+pub(super) fn baseline(name: &str) -> Value {
+    policy(
+        name,
+        &["pods"],
+        "builtin://pod-security",
+        json!({"level": "baseline"}),
+    )
+}
+
+/// Applies a JSON merge patch.
+pub(super) fn with(mut manifest: Value, patch: Value) -> Value {
+    json_patch::merge(&mut manifest, &patch);
+    manifest
+}
+
+/// The same policy as the only member of a group.
+pub(super) fn as_group(manifest: Value) -> Value {
+    let member =
+        json!({"module": manifest["spec"]["module"], "settings": manifest["spec"]["settings"]});
+    let kind = format!("{}Group", super::setup::text(&manifest["kind"]));
+    let spec = json!({
+        "module": null,
+        "settings": null,
+        "mutating": null,
+        "policies": {"only": member},
+        "expression": "only()",
+        "message": "the group objects",
+    });
+    with(manifest, json!({"kind": kind, "spec": spec}))
+}
+
+pub(super) fn in_namespace(manifest: Value, namespace: &str) -> Value {
+    with(
+        manifest,
+        json!({"kind": "AdmissionPolicy", "metadata": {"namespace": namespace}}),
+    )
+}
+
+/// A Pod that no node will run.
+pub(super) fn pod(name: &str, privileged: bool) -> Value {
+    json!({
+        "metadata": {"name": name},
+        "spec": {
+            "schedulerName": "none",
+            "containers": [{"name": "app", "image": "app:1", "securityContext": {"privileged": privileged}}],
+        },
+    })
+}
+
+/// Writes a module that refuses everything with `message`, and gives its address.
+pub(super) fn refuser(folder: &Path, name: &str, message: &str) -> String {
+    guest(folder, name, message, "")
+}
+
+/// Like [`refuser`], but it looks at the wall clock first.
+pub(super) fn clock_reader(folder: &Path) -> String {
+    guest(
+        folder,
+        "clock",
+        "too late",
+        "(drop (call $clock (i32.const 0) (i64.const 1) (i32.const 8192)))",
+    )
+}
+
+fn guest(folder: &Path, name: &str, message: &str, first: &str) -> String {
+    // One reply serves for the settings check and for requests.
+    let reply = json!({"valid": true, "accepted": false, "message": message}).to_string();
+    let data: String = reply.bytes().map(|byte| format!("\\{byte:02x}")).collect();
+    let module = format!(
+        r#"(module
+            (import "wapc" "__guest_response" (func $respond (param i32 i32)))
+            (import "wasi_snapshot_preview1" "clock_time_get" (func $clock (param i32 i64 i32) (result i32)))
+            (memory (export "memory") 1)
+            (data (i32.const 0) "{data}")
+            (data (i32.const 4096) "\22v1\22")
+            (func (export "__guest_call") (param $name_length i32) (param i32) (result i32)
+                ;; Only `protocol_version` is this long.
+                (if (i32.eq (local.get $name_length) (i32.const 16))
+                    (then (call $respond (i32.const 4096) (i32.const 4)) (return (i32.const 1))))
+                {first}
+                (call $respond (i32.const 0) (i32.const {length}))
+                (i32.const 1)))"#,
+        length = reply.len(),
+    );
+    let path = folder.join(format!("{name}.wasm"));
+    std::fs::write(&path, wat::parse_str(module).unwrap()).unwrap();
+    format!("file://{}", path.display())
+}

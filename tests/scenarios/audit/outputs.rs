@@ -1,0 +1,149 @@
+//! Whatever users and policies say stays text, and what Secrets hold stays out.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::browser::Browser;
+use super::guests::{baseline, refuser, with};
+use super::setup::policy;
+use super::site::{Site, stored_failures, stored_reports, stored_summary};
+
+// RBAC objects may have almost any name.
+const NAME: &str = r#"<img src=x onerror="document.title='run'">"#;
+const MESSAGE: &str = "</td></table><script>document.title='run'</script> &amp; <b>more</b>";
+const PASSWORD: &str = "correct-horse-battery";
+
+#[tokio::test]
+async fn markup_stays_text_and_secrets_stay_out() {
+    let values = [
+        "auditScanner.extraRules[0].apiGroups[0]=",
+        "auditScanner.extraRules[0].resources[0]=secrets",
+    ];
+    let Some(mut site) = Site::start(&values).await else {
+        return;
+    };
+    site.api.create_namespace("shop").await;
+    site.api.create_namespace("bank").await;
+    for (namespace, name, privileged) in [
+        ("shop", "web", true),
+        ("shop", "fine", false),
+        ("bank", "vault", true),
+    ] {
+        site.plant(namespace, name, privileged).await;
+    }
+    let roles = "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles";
+    site.api
+        .send("POST", roles, &json!({"metadata": {"name": NAME}}))
+        .await
+        .unwrap();
+    let secret = json!({"metadata": {"name": "login"}, "stringData": {"password": PASSWORD}});
+    site.api
+        .send("POST", "/api/v1/namespaces/bank/secrets", &secret)
+        .await
+        .unwrap();
+    let folder = site.folder.path().to_owned();
+    let rules = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["roles"], "operations": ["*"]}]);
+    site.enforce(&[
+        baseline("baseline"),
+        with(
+            policy(
+                "markup",
+                &[],
+                &refuser(&folder, "markup", MESSAGE),
+                json!({}),
+            ),
+            json!({"spec": {"rules": rules}}),
+        ),
+        policy(
+            "leaky",
+            &["secrets"],
+            &refuser(&folder, "leaky", &format!("{PASSWORD} is too weak")),
+            json!({}),
+        ),
+    ])
+    .await;
+
+    let page = folder.join("audit.html");
+    let ignored = "--ignore-namespaces=kube-system,kube-public";
+    let scan = site
+        .scan(&[
+            ignored,
+            "--output-scan",
+            "--loglevel=debug",
+            "--html",
+            page.to_str().unwrap(),
+        ])
+        .await;
+    let printed = scan
+        .output
+        .stdout
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert_eq!(printed.filter(|line| line["kind"] == "Report").count(), 5);
+    assert!(
+        scan.results
+            .iter()
+            .any(|result| result["name"] == NAME && result["message"] == MESSAGE)
+    );
+    assert!(
+        stored_failures(&site.api)
+            .await
+            .contains("bank/login leaky")
+    );
+
+    let stored = json!([
+        stored_reports(&site.api).await,
+        stored_summary(&site.api, "kubewarden").await,
+        scan.results
+    ]);
+    let html = std::fs::read_to_string(&page).unwrap();
+    let everything = [
+        stored.to_string(),
+        html,
+        scan.output.stdout,
+        scan.output.stderr,
+    ]
+    .concat();
+    let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, PASSWORD);
+    assert!(!everything.contains(PASSWORD) && !everything.contains(&encoded));
+
+    site.server = None;
+    site.api.stop();
+    the_page_works_in_a_browser(&page).await;
+}
+
+async fn the_page_works_in_a_browser(page: &Path) {
+    let Some(mut browser) = Browser::open(page).await else {
+        return;
+    };
+    assert_eq!(browser.evaluate("document.title").await, "Wasmgate audit");
+    assert_eq!(
+        browser
+            .evaluate("document.querySelectorAll('script, img, link, [src], [href]').length")
+            .await,
+        0
+    );
+    assert_eq!(
+        browser.visible("#headline").await,
+        ["4 of 5 checks failed."]
+    );
+    assert_eq!(browser.visible("#charts circle").await.len(), 2);
+    assert_eq!(browser.visible(".bars span").await.len(), 3 + 2);
+
+    let rows = "#findings tbody tr";
+    assert_eq!(browser.visible(rows).await.len(), 4);
+    browser.choose("namespace", "shop").await;
+    assert_eq!(browser.visible(rows).await.len(), 2);
+    browser.choose("kind", "Role").await;
+    let shown = browser.visible(rows).await;
+    assert!(
+        shown.len() == 1 && shown[0].contains(NAME) && shown[0].ends_with(MESSAGE),
+        "{shown:?}"
+    );
+    browser
+        .evaluate("document.querySelector('button').click()")
+        .await;
+    assert_eq!(browser.visible(rows).await.len(), 4);
+    browser.close().await;
+}

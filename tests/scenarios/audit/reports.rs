@@ -1,0 +1,335 @@
+//! The life of reports, scan after scan. The steps share one cluster, which is slow to start.
+
+use serde_json::{Value, json};
+use wasmgate_tests::run;
+
+use super::guests::{as_group, baseline, clock_reader, in_namespace, with};
+use super::setup::{path_of, policy, text};
+use super::site::{
+    Site, delete_reports, report_contents, set, stored_failures, stored_reports, stored_summary,
+};
+
+const OPEN: &str = "--report-kind=openreports";
+const SHOP_REPORTS: &str = "/apis/openreports.io/v1alpha1/namespaces/shop/reports";
+
+#[tokio::test]
+async fn reports_follow_the_cluster() {
+    let Some(mut site) =
+        Site::start(&["installPolicyReportCRDs=true", "auditScanner.shards=2"]).await
+    else {
+        return;
+    };
+    let output = site.scan(&[]).await.output;
+    assert!((output.stdout + &output.stderr).contains("nothing to audit"));
+
+    for namespace in ["shop", "bank", "lab"] {
+        site.api.create_namespace(namespace).await;
+    }
+    let bad = site.plant("shop", "bad", true).await;
+    let good = site.plant("shop", "good", false).await;
+    site.plant("bank", "bad", true).await;
+    site.plant("lab", "bad", true).await;
+    site.plant("kubewarden", "ours", true).await;
+    let annotations =
+        json!({"io.kubewarden.policy.severity": "High", "io.kubewarden.policy.category": "PSP"});
+    site.enforce(&[
+        with(
+            baseline("cluster"),
+            json!({"metadata": {"annotations": annotations}}),
+        ),
+        with(
+            as_group(baseline("team")),
+            json!({"spec": {"mode": "monitor"}}),
+        ),
+        with(
+            in_namespace(baseline("local"), "shop"),
+            json!({"spec": {"mode": "warn"}}),
+        ),
+        as_group(in_namespace(baseline("locals"), "bank")),
+    ])
+    .await;
+    let foreign = json!({
+        "apiVersion": "openreports.io/v1alpha1",
+        "kind": "Report",
+        "metadata": {"name": good["metadata"]["uid"], "labels": {"app.kubernetes.io/managed-by": "another-tool"}},
+        "results": [{"policy": "theirs", "result": "fail"}],
+    });
+    let foreign = site.api.send("POST", SHOP_REPORTS, &foreign).await.unwrap();
+
+    the_older_api_is_written_and_then_retired(&site).await;
+    all_four_kinds_report_their_real_verdicts(&site, &bad).await;
+    only_what_changed_is_done_again(&mut site).await;
+    two_shards_give_the_reports_of_one(&site).await;
+    a_narrow_scan_leaves_the_rest_alone(&site).await;
+    findings_go_with_their_object_policy_or_match(&mut site).await;
+    a_result_from_outside_data_is_never_reused(&mut site).await;
+    unaudited_policies_are_listed(&mut site).await;
+
+    let path = format!("{SHOP_REPORTS}/{}", text(&foreign["metadata"]["name"]));
+    assert_eq!(site.api.get(&path).await.unwrap(), foreign);
+}
+
+async fn the_older_api_is_written_and_then_retired(site: &Site) {
+    let older = async || {
+        site.api
+            .get("/apis/wgpolicyk8s.io/v1alpha2/policyreports")
+            .await
+            .unwrap()["items"]
+            .take()
+    };
+    assert_eq!(
+        site.scan(&["--report-kind=policyreport"]).await.work(),
+        [11, 0, 4, 0]
+    );
+    assert_eq!(older().await[0]["summary"]["fail"], 3);
+    assert_eq!(
+        site.scan(&[OPEN, "--page-size=1", "--parallel-resources=1"])
+            .await
+            .work(),
+        [11, 0, 4, 4]
+    );
+    assert_eq!(older().await, json!([]));
+}
+
+async fn all_four_kinds_report_their_real_verdicts(site: &Site, pod: &Value) {
+    let expected = [
+        "bank/bad cluster",
+        "bank/bad locals",
+        "bank/bad team",
+        "lab/bad cluster",
+        "lab/bad team",
+        "shop/bad cluster",
+        "shop/bad local",
+        "shop/bad team",
+    ];
+    assert_eq!(stored_failures(&site.api).await, set(&expected));
+
+    let uid = &pod["metadata"]["uid"];
+    let report = site
+        .api
+        .get(&format!("{SHOP_REPORTS}/{}", text(uid)))
+        .await
+        .unwrap();
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "bad", "uid": uid});
+    assert_eq!(report["metadata"]["ownerReferences"], json!([owner]));
+    assert_eq!(
+        report["scope"],
+        with(
+            owner,
+            json!({"namespace": "shop", "resourceVersion": pod["metadata"]["resourceVersion"]})
+        )
+    );
+    assert_eq!(
+        report["summary"],
+        json!({"pass": 0, "fail": 3, "warn": 0, "error": 0, "skip": 0})
+    );
+    let (plain, group) = (&report["results"][0], &report["results"][1]);
+    let fields = ["source", "policy", "severity", "category"].map(|field| text(&plain[field]));
+    assert_eq!(fields, ["kubewarden", "clusterwide-cluster", "high", "PSP"]);
+    assert!(text(&plain["message"]).contains("privileged"), "{plain}");
+    assert_eq!(plain["properties"]["policy-generation"], "1");
+    let digest = text(&plain["properties"]["module-digest"]);
+    assert!(
+        digest.starts_with("sha256:") && digest.len() == 71,
+        "{digest}"
+    );
+    assert_eq!(
+        group["properties"]["module-digest"],
+        format!("only={digest}")
+    );
+    assert_eq!(group["severity"], "info");
+
+    let summary = stored_summary(&site.api, "kubewarden").await;
+    assert_eq!(summary["state"], "complete");
+    assert_eq!(summary["byPolicy"]["clusterwide-cluster"]["fail"], 3);
+    assert_eq!(
+        summary["byNamespace"]["shop"],
+        json!({"pass": 3, "fail": 3, "warn": 0, "error": 0, "skip": 0})
+    );
+}
+
+async fn only_what_changed_is_done_again(site: &mut Site) {
+    let before = stored_reports(&site.api).await;
+    let status = json!({"status": {"mode": "protect"}});
+    site.api
+        .send(
+            "PATCH",
+            &format!("{}/status", path_of(&site.policies[0])),
+            &status,
+        )
+        .await
+        .unwrap();
+    let again = site.scan(&[OPEN]).await;
+    assert_eq!(
+        (again.work(), &again.summary["totals"]["fail"]),
+        ([0, 11, 0, 0], &json!(8))
+    );
+    assert_eq!(site.scan(&[OPEN, "--rescan"]).await.work(), [11, 0, 0, 0]);
+    assert_eq!(stored_reports(&site.api).await, before);
+
+    let label = json!({"metadata": {"labels": {"edited": "yes"}}});
+    site.api
+        .send("PATCH", "/api/v1/namespaces/lab/pods/bad", &label)
+        .await
+        .unwrap();
+    assert_eq!(site.scan(&[OPEN]).await.work(), [2, 9, 1, 0]);
+
+    site.edit_policy(
+        "local",
+        json!({"spec": {"settings": {"level": "restricted"}}}),
+    )
+    .await;
+    assert_eq!(site.scan(&[OPEN]).await.work(), [2, 9, 2, 0]);
+    assert!(stored_failures(&site.api).await.contains("shop/good local"));
+
+    site.edit_policy(
+        "cluster",
+        json!({"metadata": {"annotations": {"io.kubewarden.policy.severity": "dire"}}}),
+    )
+    .await;
+    assert_eq!(site.scan(&[OPEN]).await.work(), [0, 11, 4, 0]);
+}
+
+async fn two_shards_give_the_reports_of_one(site: &Site) {
+    let (reports, summary) = (
+        report_contents(&site.api).await,
+        stored_summary(&site.api, "kubewarden").await,
+    );
+    delete_reports(&site.api).await;
+    let shard = |index| {
+        run(
+            site.scanner(&[OPEN, "--shards=2", "--run-id=split", index]),
+            "",
+        )
+    };
+    shard("--shard-index=1").await.success();
+    assert_eq!(
+        stored_summary(&site.api, "kubewarden").await["state"],
+        "running"
+    );
+    assert!(
+        (1..reports.len()).contains(&stored_reports(&site.api).await.len()),
+        "one shard has some of the work"
+    );
+    shard("--shard-index=0").await.success();
+    assert_eq!(report_contents(&site.api).await, reports);
+    let merged = stored_summary(&site.api, "kubewarden").await;
+    for field in [
+        "state",
+        "objects",
+        "totals",
+        "byPolicy",
+        "byNamespace",
+        "notCovered",
+    ] {
+        assert_eq!(merged[field], summary[field], "{field}");
+    }
+}
+
+async fn a_narrow_scan_leaves_the_rest_alone(site: &Site) {
+    let summary = stored_summary(&site.api, "kubewarden").await;
+    assert_eq!(site.scan(&[OPEN, "-n", "bank"]).await.work(), [0, 3, 0, 0]);
+    assert_eq!(site.scan(&[OPEN, "-c"]).await.work(), [0; 4]);
+    assert_eq!(
+        site.scan(&[OPEN, "--disable-store"]).await.work(),
+        [11, 0, 0, 0]
+    );
+    assert_eq!(stored_summary(&site.api, "kubewarden").await, summary);
+    assert_eq!(
+        site.scan(&[OPEN, "-i", "shop,lab"]).await.work(),
+        [0, 3, 0, 0]
+    );
+    assert_eq!(
+        site.scan(&[OPEN, "--ignore-resources=pods"]).await.work(),
+        [0; 4]
+    );
+    assert_eq!(
+        site.try_scan(&[OPEN, "-n", "nowhere"]).await.gaps(true),
+        ["namespace nowhere: it does not exist"]
+    );
+}
+
+async fn findings_go_with_their_object_policy_or_match(site: &mut Site) {
+    site.api
+        .send("DELETE", "/api/v1/namespaces/lab/pods/bad", &json!({}))
+        .await
+        .unwrap();
+    let local = site.policies.remove(2);
+    site.api
+        .send("DELETE", &path_of(&local), &json!({}))
+        .await
+        .unwrap();
+    site.edit_policy(
+        "team",
+        json!({"spec": {"namespaceSelector": {"matchLabels": {"no": "such"}}}}),
+    )
+    .await;
+    site.scan(&[OPEN]).await;
+    let left = set(&["bank/bad cluster", "bank/bad locals", "shop/bad cluster"]);
+    assert_eq!(stored_failures(&site.api).await, left);
+
+    assert_eq!(
+        site.scan(&[OPEN, "--failures-only"]).await.work(),
+        [0, 4, 0, 1]
+    );
+    assert_eq!(
+        (
+            stored_reports(&site.api).await.len(),
+            stored_failures(&site.api).await
+        ),
+        (2, left)
+    );
+}
+
+async fn a_result_from_outside_data_is_never_reused(site: &mut Site) {
+    let module = clock_reader(site.folder.path());
+    let selector = json!({"spec": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "lab"}}}});
+    site.enforce(&[with(
+        policy("clock", &["namespaces"], &module, json!({})),
+        selector,
+    )])
+    .await;
+    site.scan(&[OPEN]).await;
+    assert!(stored_failures(&site.api).await.contains("/lab clock"));
+    assert_eq!(site.scan(&[OPEN]).await.work(), [1, 4, 0, 0]);
+}
+
+async fn unaudited_policies_are_listed(site: &mut Site) {
+    let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["DELETE"]}]);
+    let condition =
+        json!([{"name": "may", "expression": "authorizer.path('/').check('get').allowed()"}]);
+    site.enforce(&[
+        with(baseline("deletes"), json!({"spec": {"rules": rules}})),
+        with(
+            baseline("opted-out"),
+            json!({"spec": {"backgroundAudit": false}}),
+        ),
+        with(
+            baseline("rights"),
+            json!({"spec": {"matchConditions": condition}}),
+        ),
+    ])
+    .await;
+    let status = json!({"status": {"policyStatus": "scheduled"}});
+    site.api
+        .send(
+            "PATCH",
+            &format!("{}/status", path_of(&site.policies[0])),
+            &status,
+        )
+        .await
+        .unwrap();
+    let failures = stored_failures(&site.api).await;
+    let scan = site.scan(&[OPEN]).await;
+    let expected = [
+        "namespace kubewarden: it is ignored",
+        "policy clusterwide-cluster: its PolicyServer \"default\" does not exist",
+        "policy clusterwide-deletes: none of its rules covers CREATE",
+        "policy clusterwide-group-team: it applies to no namespace that is scanned",
+        "policy clusterwide-opted-out: it has backgroundAudit: false",
+        "policy clusterwide-rights: match condition \"may\" needs the rights of a user, and an audit has none",
+    ];
+    assert_eq!(scan.gaps(false), expected);
+    assert_eq!(scan.summary["totals"]["skip"], 3);
+    assert_eq!(stored_failures(&site.api).await, failures);
+}

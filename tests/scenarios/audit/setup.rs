@@ -1,0 +1,139 @@
+//! What Helm and the controller would do for the scanner, on an API server that runs no pods.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use wasmgate_api::capability::HostCapabilities;
+use wasmgate_api::crd::Policy;
+use wasmgate_tests::{ApiServer, PATIENCE, eventually, repository, run};
+
+pub(super) const SCANNER: &str = "system:serviceaccount:kubewarden:audit-scanner";
+pub(super) const REPORTS: &str = "/apis/openreports.io/v1alpha1/reports";
+
+/// Applies the chart's CRDs and the scanner's templates.
+pub(super) async fn install(api: &ApiServer, values: &[&str]) {
+    api.create_namespace("kubewarden").await;
+    let mut helm = api.command("helm");
+    helm.args(["template", "wasmgate", "--namespace=kubewarden"])
+        .arg(repository().join("charts/wasmgate"))
+        .args([
+            "--show-only=templates/crds/*",
+            "--show-only=templates/audit/*",
+        ])
+        .args(values.iter().map(|value| format!("--set={value}")));
+    api.apply(&run(helm, "").await.success()).await;
+    grant_view(api).await;
+    eventually("the CRDs to be served", PATIENCE, async || {
+        let definitions = api
+            .get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+            .await?;
+        for definition in definitions["items"].as_array().into_iter().flatten() {
+            let spec = &definition["spec"];
+            let [group, version, plural] = [
+                &spec["group"],
+                &spec["versions"][0]["name"],
+                &spec["names"]["plural"],
+            ]
+            .map(text);
+            api.get(&format!("/apis/{group}/{version}/{plural}"))
+                .await?;
+        }
+        let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+        let request = http::Request::get("/apis")
+            .header("accept", accept)
+            .body(Vec::new())?;
+        let discovery = api.client().request_text(request).await?;
+        ensure!(discovery.contains("\"clusterreports\""), "discovery lags");
+        Ok(())
+    })
+    .await;
+}
+
+/// Fills the role `view`, which a controller manager would aggregate.
+pub(super) async fn grant_view(api: &ApiServer) {
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    let rules = api
+        .get(&format!("{roles}/system:aggregate-to-view"))
+        .await
+        .unwrap()["rules"]
+        .take();
+    api.send("PATCH", &format!("{roles}/view"), &json!({"rules": rules}))
+        .await
+        .unwrap();
+    wait_for_right_to_list_pods(api, true).await;
+}
+
+pub(super) async fn wait_for_right_to_list_pods(api: &ApiServer, allowed: bool) {
+    let review = json!({"spec": {"user": SCANNER, "resourceAttributes": {"verb": "list", "resource": "pods"}}});
+    eventually("RBAC to take effect", PATIENCE, async || {
+        let answer = api
+            .send(
+                "POST",
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                &review,
+            )
+            .await?;
+        ensure!(
+            answer["status"]["allowed"] == allowed,
+            "{}",
+            answer["status"]
+        );
+        Ok(())
+    })
+    .await;
+}
+
+pub(super) fn path_of(policy: &Policy) -> String {
+    let namespace = policy
+        .namespace()
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
+    format!(
+        "/apis/policies.kubewarden.io/v1{namespace}/{}/{}",
+        policy.kind.plural(),
+        policy.metadata.name
+    )
+}
+
+/// Creates the policy and marks it active.
+pub(super) async fn activate(api: &ApiServer, manifest: &Value) -> Policy {
+    let path = path_of(&Policy::from_value(manifest).unwrap());
+    api.send("POST", path.rsplit_once('/').unwrap().0, manifest)
+        .await
+        .unwrap();
+    let status = json!({"status": {"policyStatus": "active"}});
+    Policy::from_value(
+        &api.send("PATCH", &format!("{path}/status"), &status)
+            .await
+            .unwrap(),
+    )
+    .unwrap()
+}
+
+/// The `policies.yml` that serves these policies.
+pub(super) fn configuration(policies: &[Policy]) -> Value {
+    let entry = |policy: &Policy| {
+        let mut entry = policy.entry(&HostCapabilities::all());
+        entry.generation = Some(policy.metadata.generation);
+        (policy.id.clone(), json!(entry))
+    };
+    policies.iter().map(entry).collect()
+}
+
+/// A ClusterAdmissionPolicy on the creation of core resources.
+pub(super) fn policy(name: &str, resources: &[&str], module: &str, settings: Value) -> Value {
+    json!({
+        "apiVersion": "policies.kubewarden.io/v1",
+        "kind": "ClusterAdmissionPolicy",
+        "metadata": {"name": name},
+        "spec": {
+            "module": module,
+            "settings": settings,
+            "mutating": false,
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["CREATE"]}],
+        },
+    })
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
