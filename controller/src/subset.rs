@@ -5,9 +5,13 @@ use serde_json::Value;
 /// Whether `live` has everything in `wanted`. Lists must agree in length and order.
 pub(crate) fn is_subset(wanted: &Value, live: &Value) -> bool {
     match (wanted, live) {
-        (Value::Object(wanted), Value::Object(_) | Value::Null) => wanted
-            .iter()
-            .all(|(key, value)| is_subset(value, &live[key])),
+        (Value::Object(wanted), Value::Object(_) | Value::Null) => {
+            wanted.iter().all(|(key, value)| match key.as_str() {
+                // One more term in a selector makes it select nothing.
+                "selector" => *value == live[key],
+                _ => is_subset(value, &live[key]),
+            })
+        }
         (Value::Array(wanted), Value::Array(live)) => {
             wanted.len() == live.len() && wanted.iter().zip(live).all(|(a, b)| is_subset(a, b))
         }

@@ -99,7 +99,7 @@ impl ServerState {
             Err(error) => outcomes.config_maps = failure(Err(error)),
         }
         outcomes.webhooks = self.write_hooks(pass, server, &wanted, &fleet).await;
-        write_workload(pass, &workload, &mut outcomes).await;
+        write_workload(pass, &workload, &pods, &mut outcomes).await;
 
         let at = now();
         let write_error = outcomes
@@ -310,11 +310,16 @@ impl ServerState {
     }
 }
 
-async fn write_workload(pass: &mut Pass<'_>, workload: &Workload<'_>, outcomes: &mut Outcomes) {
+async fn write_workload(
+    pass: &mut Pass<'_>,
+    workload: &Workload<'_>,
+    pods: &[Arc<Value>],
+    outcomes: &mut Outcomes,
+) {
     let (namespace, name) = (workload.namespace, workload.name());
     outcomes.service = failure(
         pass.writer
-            .apply(Resource::Service, workload.service())
+            .apply(Resource::Service, workload.service(pods))
             .await,
     );
     outcomes.budget = failure(match workload.disruption_budget() {

@@ -60,9 +60,8 @@ impl Workload<'_> {
 
     pub(super) fn pod(&self) -> Value {
         let (spec, settings) = (&self.server.spec, self.settings);
-        let webhook_port = spec.webhook_port.unwrap_or(8443);
         let mut container = Container::default();
-        container.set("PORT", webhook_port);
+        container.set("PORT", self.tls_port());
         container.set("READINESS_PROBE_PORT", self.probe_port());
         container.set("SHUTDOWN_DELAY", SHUTDOWN_DELAY_SECONDS);
         if settings.accept_own_namespace {
@@ -114,7 +113,7 @@ impl Workload<'_> {
                 "env": container.env,
                 "volumeMounts": container.mounts,
                 "ports": [
-                    {"name": TLS_PORT_NAME, "protocol": "TCP", "containerPort": webhook_port},
+                    {"name": TLS_PORT_NAME, "protocol": "TCP", "containerPort": self.tls_port()},
                     {"name": "probes", "protocol": "TCP", "containerPort": self.probe_port()},
                 ],
                 "resources": {"limits": spec.limits, "requests": spec.requests},
@@ -159,7 +158,6 @@ impl Workload<'_> {
             json!({"projected": {"sources": sources}}),
         );
         container.set("POLICIES", "/config");
-        container.set("CONTINUE_ON_ERRORS", true);
     }
 
     fn add_module_sources(&self, container: &mut Container) {

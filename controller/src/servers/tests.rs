@@ -149,3 +149,23 @@ fn telemetry_goes_to_the_sidecar_or_where_the_controllers_does() {
     let mounts = items(&custom["spec"]["containers"][0]["volumeMounts"]);
     assert!(mounts.iter().any(|mount| mount["mountPath"] == "/otel/ca"));
 }
+
+#[test]
+fn the_service_reaches_kubewardens_pods_until_they_are_gone() {
+    let server = PolicyServer::from_value(&json!({"metadata": {"name": "a"}})).unwrap();
+    let workload = Workload {
+        server: &server,
+        namespace: "ns",
+        settings: &ServerSettings::default(),
+    };
+    let pods = [
+        workload.deployment()["spec"]["template"].take(),
+        json!({"spec": {"containers": [{}]}}),
+    ]
+    .map(Into::into);
+    let target = |pods| workload.service(pods)["spec"]["ports"][0]["targetPort"].take();
+    assert_eq!(
+        [target(&pods), target(&pods[..1])],
+        [json!(8443), json!("https")]
+    );
+}

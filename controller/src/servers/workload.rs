@@ -1,6 +1,7 @@
 //! The objects that run a PolicyServer.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use wasmgate_api::crd::PolicyServer;
@@ -12,6 +13,7 @@ use crate::subset::without_nulls;
 
 pub(super) const TLS_PORT_NAME: &str = "https";
 pub(super) const SOURCES_KEY: &str = "sources.yml";
+const USUAL_TLS_PORT: u16 = 8443;
 const INSTANCE: &str = "app.kubernetes.io/instance";
 /// Where the OpenTelemetry sidecar serves what it has collected.
 const SIDECAR_METRICS_PORT: i32 = 8080;
@@ -52,7 +54,12 @@ impl Workload<'_> {
             .then(|| json!({"insecure_sources": spec.insecure_sources, "source_authorities": authorities}).to_string())
     }
 
-    pub(crate) fn service(&self) -> Value {
+    pub(crate) fn service(&self, pods: &[Arc<Value>]) -> Value {
+        // By name, old and new pods both get traffic while the number changes. Kubewarden's have none.
+        let target = match pods.iter().all(|pod| named_port(pod).is_some()) {
+            true => json!(TLS_PORT_NAME),
+            false => json!(self.tls_port()),
+        };
         let telemetry = &self.settings.telemetry;
         let metrics_target = match telemetry.metrics && self.has_sidecar() {
             true => SIDECAR_METRICS_PORT,
@@ -68,8 +75,7 @@ impl Workload<'_> {
             "spec": {
                 "selector": {INSTANCE: self.name(), PART_OF: PRODUCT},
                 "ports": [
-                    // By name, so that old and new pods both get traffic while the number changes.
-                    {"name": "policy-server", "protocol": "TCP", "port": 443, "targetPort": TLS_PORT_NAME},
+                    {"name": "policy-server", "protocol": "TCP", "port": 443, "targetPort": target},
                     {"name": "metrics", "protocol": "TCP", "port": metrics_port, "targetPort": metrics_target},
                 ],
             },
@@ -130,6 +136,13 @@ impl Workload<'_> {
         telemetry.sidecar && (telemetry.metrics || telemetry.tracing) && !self.settings.host_network
     }
 
+    pub(super) fn tls_port(&self) -> i32 {
+        self.server
+            .spec
+            .webhook_port
+            .unwrap_or(USUAL_TLS_PORT.into())
+    }
+
     pub(super) fn probe_port(&self) -> i32 {
         self.server.spec.readiness_probe_port.unwrap_or(8081)
     }
@@ -168,13 +181,15 @@ impl Workload<'_> {
 
 /// The TLS port of a running pod, which may be from before a change to its PolicyServer.
 pub(crate) fn webhook_port(pod: &Value) -> u16 {
+    named_port(pod).unwrap_or(USUAL_TLS_PORT)
+}
+
+fn named_port(pod: &Value) -> Option<u16> {
     let mut ports = items(&pod["spec"]["containers"])
         .iter()
         .flat_map(|container| items(&container["ports"]));
     let number = ports
         .find(|port| port["name"] == TLS_PORT_NAME)
         .and_then(|port| port["containerPort"].as_u64());
-    number
-        .and_then(|number| number.try_into().ok())
-        .unwrap_or(8443)
+    number.and_then(|number| number.try_into().ok())
 }

@@ -1,10 +1,81 @@
+//! `wasmgate controller`, and the clean-up that an uninstall runs.
+
+mod flags;
+
 use std::process::ExitCode;
 
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use self::flags::Flags;
+use crate::{logging, telemetry};
+
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Run the controller: the CA, policy servers and policies
+    Controller(Box<Flags>),
+    /// Stop the controller and remove what it made, keeping users' policies and PolicyServers
+    ControllerCleanup {
+        /// The namespace of the controller and the policy servers
+        #[arg(long, value_name = "NAME")]
+        deployments_namespace: String,
+        /// The controller's Deployment, which is scaled to zero first
+        #[arg(long, value_name = "NAME")]
+        controller_deployment: String,
+    },
+}
 
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Controller(flags) => control(*flags).await?,
+            Self::ControllerCleanup {
+                deployments_namespace,
+                controller_deployment,
+            } => {
+                logging::init(logging::Level::Info, logging::Format::Text)?;
+                wasmgate_controller::clean_up(
+                    connect().await?,
+                    &deployments_namespace,
+                    &controller_deployment,
+                )
+                .await?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn connect() -> anyhow::Result<kube::Client> {
+    kube::Client::try_default()
+        .await
+        .context("cannot find a cluster to connect to")
+}
+
+async fn control(flags: Flags) -> anyhow::Result<()> {
+    let traced_as = flags.enable_tracing.then_some(telemetry::CONTROLLER);
+    logging::init_traced(flags.log_level, flags.log_fmt, true, traced_as)?;
+    let registry = prometheus::Registry::new();
+    let exported = registry.clone();
+    let export = flags
+        .enable_metrics
+        .then(|| telemetry::metrics(telemetry::CONTROLLER, move || exported.gather()));
+    let export = export.transpose()?;
+    let settings = flags.settings()?;
+
+    let stop = CancellationToken::new();
+    let (mut terminate, stopper) = (signal(SignalKind::terminate())?, stop.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+        stopper.cancel();
+    });
+    let outcome = wasmgate_controller::run(connect().await?, settings, registry, stop).await;
+    if let Some(export) = export {
+        export.finish().await;
+    }
+    Ok(outcome?)
 }

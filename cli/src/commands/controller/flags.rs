@@ -1,0 +1,201 @@
+//! The controller's flags. Those that Kubewarden's controller has keep its names.
+
+use std::net::{Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use clap::ArgAction;
+use clap::builder::NonEmptyStringValueParser;
+use wasmgate_controller::{ServerSettings, Settings, Telemetry, ca};
+
+use crate::logging::{Format, Level};
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// The namespace of the controller and the policy servers
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    deployments_namespace: String,
+    /// The image for PolicyServers that name none, or Kubewarden's
+    #[arg(long, value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
+    policy_server_image: String,
+    /// The pull policy for that image
+    #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
+    policy_server_image_pull_policy: Option<String>,
+    /// Secrets with which policy server pods pull their image
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    image_pull_secrets: Vec<String>,
+    /// Namespaces that no policy sees, besides the controller's own
+    #[arg(
+        long,
+        alias = "excluded-namespaces",
+        value_name = "NAMES",
+        value_delimiter = ',',
+        default_value = "kube-system,kube-node-lease"
+    )]
+    exempt_namespaces: Vec<String>,
+    /// A ConfigMap of PolicyServer and ClusterAdmissionPolicy manifests to keep applied
+    #[arg(long, value_name = "NAME")]
+    defaults_configmap: Option<String>,
+    /// Reconcile only while holding the lease, so that several replicas can run
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    leader_elect: bool,
+
+    /// The Service in front of the controller's own webhook
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "kubewarden-controller-webhook-service"
+    )]
+    webhook_service_name: String,
+    /// The port of the controller's own webhook
+    #[arg(long, value_name = "PORT", default_value_t = 9443)]
+    webhook_server_port: u16,
+    /// Where /healthz and /readyz are served
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8081", value_parser = address)]
+    health_probe_bind_address: SocketAddr,
+    /// Where /metrics is served; 0 turns it off
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8088", value_parser = address)]
+    metrics_bind_address: SocketAddr,
+
+    /// Have policy servers admit everything in the controller's namespace unseen
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    always_accept_admission_reviews_on_deployments_namespace: bool,
+    /// A ConfigMap whose client-ca.crt issued the API server's client certificate; turns mTLS on
+    #[arg(long, value_name = "NAME")]
+    client_ca_configmap_name: Option<String>,
+    /// Run policy server pods in the host's network
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    host_network: bool,
+
+    /// A Secret with a CA of your own, which is only ever read
+    #[arg(long, value_name = "NAME")]
+    own_ca_secret: Option<String>,
+    /// How long a CA that the controller makes is valid
+    #[arg(long, value_name = "DURATION", default_value = "87600h", value_parser = duration)]
+    ca_lifetime: Duration,
+    /// How long each certificate that the CA signs is valid
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
+    leaf_lifetime: Duration,
+    /// How long API servers get to notice a changed caBundle
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    ca_settle: Duration,
+
+    /// Export metrics over OTLP, here and in the policy servers
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    pub(super) enable_metrics: bool,
+    /// Export traces over OTLP, here and in the policy servers
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    pub(super) enable_tracing: bool,
+    /// Have the OpenTelemetry operator add a collector to each policy server pod
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    enable_otel_sidecar: bool,
+    /// A Secret with the collector's CA, mounted where OTEL_EXPORTER_OTLP_CERTIFICATE points
+    #[arg(long, value_name = "NAME")]
+    opentelemetry_certificate_secret: Option<String>,
+    /// A Secret with the exporter's identity, mounted where OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE points
+    #[arg(long, value_name = "NAME")]
+    opentelemetry_client_certificate_secret: Option<String>,
+    /// The metrics port of policy server Services, where the PolicyServer names none
+    #[arg(
+        long,
+        value_name = "PORT",
+        env = "KUBEWARDEN_POLICY_SERVER_SERVICES_METRICS_PORT",
+        default_value_t = 8080
+    )]
+    policy_server_metrics_port: u16,
+
+    /// The least severe messages to log
+    #[arg(
+        long,
+        alias = "zap-log-level",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    pub(super) log_level: Level,
+    /// The form of log lines
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub(super) log_fmt: Format,
+}
+
+impl Flags {
+    pub(super) fn settings(self) -> anyhow::Result<Settings> {
+        anyhow::ensure!(
+            !(self.enable_otel_sidecar
+                && self.host_network
+                && (self.enable_metrics || self.enable_tracing)),
+            "--enable-otel-sidecar cannot be used with --host-network, where the sidecars' ports would clash"
+        );
+        // A chart passes an empty value for one that is not set.
+        let given = |name: Option<String>| name.filter(|name| !name.is_empty());
+        let listed = |names: Vec<String>| {
+            names
+                .into_iter()
+                .map(|name| name.trim().to_owned())
+                .filter(|name| !name.is_empty())
+        };
+        let exporter_variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .filter(|(name, _)| name.starts_with("OTEL_EXPORTER_OTLP_"));
+        Ok(Settings {
+            election_identity: self.leader_elect.then(identity),
+            webhook_address: (Ipv6Addr::UNSPECIFIED, self.webhook_server_port).into(),
+            probe_address: self.health_probe_bind_address,
+            metrics_address: Some(self.metrics_bind_address).filter(|address| address.port() != 0),
+            exempt_namespaces: listed(self.exempt_namespaces).collect(),
+            defaults_config_map: given(self.defaults_configmap),
+            certificates: ca::Options {
+                namespace: self.deployments_namespace.clone(),
+                webhook_service: self.webhook_service_name.clone(),
+                own_ca_secret: given(self.own_ca_secret),
+                ca_lifetime: self.ca_lifetime,
+                leaf_lifetime: self.leaf_lifetime,
+                settle: self.ca_settle,
+            },
+            servers: ServerSettings {
+                image: self.policy_server_image,
+                image_pull_policy: self.policy_server_image_pull_policy,
+                image_pull_secrets: listed(self.image_pull_secrets).collect(),
+                host_network: self.host_network,
+                accept_own_namespace: self.always_accept_admission_reviews_on_deployments_namespace,
+                client_ca_config_map: given(self.client_ca_configmap_name),
+                metrics_port: self.policy_server_metrics_port,
+                telemetry: Telemetry {
+                    metrics: self.enable_metrics,
+                    tracing: self.enable_tracing,
+                    sidecar: self.enable_otel_sidecar,
+                    exporter_variables: exporter_variables.collect(),
+                    certificate_secret: given(self.opentelemetry_certificate_secret),
+                    client_certificate_secret: given(self.opentelemetry_client_certificate_secret),
+                },
+            },
+            namespace: self.deployments_namespace,
+            webhook_service: self.webhook_service_name,
+        })
+    }
+}
+
+/// A restarted container has its pod's name again, and so need not wait for its own lease.
+fn identity() -> String {
+    std::env::var("POD_NAME").unwrap_or_else(|_| {
+        format!(
+            "{}-{}",
+            std::process::id(),
+            jiff::Timestamp::now().as_nanosecond()
+        )
+    })
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    match text.strip_prefix(':').unwrap_or(text).parse() {
+        Ok(port) => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
+        Err(_) => text
+            .parse()
+            .map_err(|_| "expected :PORT or IP:PORT".to_owned()),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let signed = text.parse::<jiff::SignedDuration>().ok();
+    signed
+        .and_then(|signed| signed.try_into().ok())
+        .ok_or_else(|| "expected a duration such as 90s, 5m or 8760h".to_owned())
+}
