@@ -41,6 +41,7 @@ mod json;
 mod mutation;
 mod policy;
 mod request;
+mod sorted;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
 mod values;

@@ -65,11 +65,8 @@ fn write_object(object: Json<'_>, edits: &[&Edit], depth: usize, out: &mut Vec<u
     out.push(b'{');
     let start = out.len();
     for (position, (key, value)) in members.into_iter().enumerate() {
-        let own = below(
-            edits,
-            depth,
-            |step| matches!(step, Step::Key(k) if k == key),
-        );
+        let leads_here = |edit: &&Edit| matches!(&edit.steps[depth], Step::Key(k) if k == key);
+        let own: Vec<&Edit> = edits.iter().copied().filter(leads_here).collect();
         let only_removals = position >= original && own.iter().all(|edit| is_remove(edit));
         if only_removals || is_removed(&own, depth + 1) {
             continue;
@@ -86,8 +83,15 @@ fn write_object(object: Json<'_>, edits: &[&Edit], depth: usize, out: &mut Vec<u
 fn write_array(array: Json<'_>, edits: &[&Edit], depth: usize, out: &mut Vec<u8>) -> Result<()> {
     out.push(b'[');
     let start = out.len();
-    for (position, item) in (0..).zip(array.items()) {
-        let own = below(edits, depth, |step| *step == Step::Position(position));
+    let mut by_item = vec![Vec::new(); array.items().count()];
+    for &edit in edits {
+        if let Some(&Step::Position(position)) = edit.steps.get(depth)
+            && let Some(own) = by_item.get_mut(position as usize)
+        {
+            own.push(edit);
+        }
+    }
+    for (item, own) in array.items().zip(by_item) {
         if !is_removed(&own, depth + 1) {
             separate(out, start);
             write(item, &own, depth + 1, out)?;
@@ -101,11 +105,6 @@ fn write_array(array: Json<'_>, edits: &[&Edit], depth: usize, out: &mut Vec<u8>
     }
     out.push(b']');
     Ok(())
-}
-
-fn below<'e>(edits: &[&'e Edit], depth: usize, wanted: impl Fn(&Step) -> bool) -> Vec<&'e Edit> {
-    let leads_there = |edit: &&Edit| edit.steps.get(depth).is_some_and(&wanted);
-    edits.iter().copied().filter(leads_there).collect()
 }
 
 /// Whether the value at `depth` is removed, with nothing put in it afterwards.

@@ -1,6 +1,7 @@
 //! The request under review.
 
 use crate::error::fault;
+use crate::sorted::Sorted;
 use crate::views::{Container, GroupVersionKind, Metadata, Pod, UserInfo};
 use crate::{Json, Result, Verdict};
 
@@ -130,11 +131,11 @@ impl<'a> Request<'a> {
     /// ephemeral ones on an update. These are the containers that a mutation may change.
     pub fn added_containers(&self) -> impl Iterator<Item = Container<'a>> + Clone + use<'a> {
         let pod = self.pod().filter(|pod| !pod.is_template());
-        let old = self.old_pod();
+        let old = self.old_pod().filter(|_| pod.is_some()).into_iter();
+        let held = old.flat_map(|old| old.spec().all_containers());
+        let held = Sorted::new(held.map(Container::name));
         let containers = pod.into_iter().flat_map(|pod| pod.spec().all_containers());
-        containers.filter(move |new| {
-            old.is_none_or(|old| (old.spec().all_containers()).all(|old| old.name() != new.name()))
-        })
+        containers.filter(move |new| !held.contains(&new.name()))
     }
 
     /// Runs `check` on the object being written. An update is denied only for violations that

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::error::fault;
 use crate::json::{Anchor, write_string};
 use crate::mutation::{self, Action, Edit};
+use crate::sorted::Sorted;
 use crate::{Field, Json, Result};
 
 /// A denial lists this many violations and counts the rest.
@@ -103,11 +104,9 @@ impl Verdict {
 
     /// Drops the violations, from position `from` on, that `earlier` has too.
     pub(crate) fn forgive(&mut self, from: usize, earlier: &Self) {
-        // A heap sorts with a fraction of the code that `sort` adds to a module.
-        let known: std::collections::BinaryHeap<&String> = earlier.violations.iter().collect();
-        let known = known.into_sorted_vec();
+        let known = Sorted::new(earlier.violations.iter());
         let mut recent = self.violations.split_off(from);
-        recent.retain(|violation| known.binary_search(&violation).is_err());
+        recent.retain(|violation| !known.contains(&violation));
         self.violations.append(&mut recent);
     }
 

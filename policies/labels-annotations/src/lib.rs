@@ -96,29 +96,29 @@ impl Rules {
 
     fn check(&self, section: &str, object: Json<'_>, old: Option<Json<'_>>, verdict: &mut Verdict) {
         let entries = StringMap::from(object.at(&["metadata", section]));
-        let old = old.map(|old| StringMap::from(old.at(&["metadata", section])));
-        let mut deny = |key: &str, reason: &str| {
-            if old.is_none_or(|old| old.value(key) != entries.value(key)) {
-                verdict.deny(object.field(&["metadata", section, key]), reason);
-            }
-        };
+        let mut violations: Vec<(&str, Option<&str>, String)> = Vec::new();
         for key in self
             .required
             .iter()
             .filter(|key| entries.value(key).is_none())
         {
-            deny(key, "is required");
+            violations.push((key, None, "is required".into()));
         }
-        for (key, _) in entries.entries().filter(|(key, _)| self.forbids(key)) {
-            deny(key, "is forbidden");
+        for (key, value) in entries.entries().filter(|(key, _)| self.forbids(key)) {
+            violations.push((key, Some(value.text()), "is forbidden".into()));
         }
         for ((key, pattern), regex) in self.patterns.iter().zip(&self.compiled) {
-            if entries
-                .value(key)
-                .is_some_and(|value| !regex.is_match(value))
-            {
-                deny(key, &format!("must match {pattern}"));
+            if let Some(value) = entries.value(key).filter(|value| !regex.is_match(value)) {
+                violations.push((key, Some(value), format!("must match {pattern}")));
             }
+        }
+        if let Some(old) = old.filter(|_| !violations.is_empty()) {
+            let mut held = BTreeMap::new();
+            held.extend(StringMap::from(old.at(&["metadata", section])).iter());
+            violations.retain(|(key, value, _)| held.get(key).copied() != *value);
+        }
+        for (key, _, reason) in violations {
+            verdict.deny(object.field(&["metadata", section, key]), reason);
         }
     }
 }

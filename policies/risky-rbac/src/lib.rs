@@ -44,16 +44,20 @@ impl Policy for Settings {
                 verdict.deny(field, [reason, " (", check.name(), ")"].concat());
             }
         };
-        for rule in added(object, old, "rules") {
+        for rule in added(object, old, "rules", |rule| {
+            risks::of_rule(rule).next().is_some()
+        }) {
             for (check, reason) in risks::of_rule(rule) {
                 deny(rule, check, reason);
             }
         }
         let role = object.get("roleRef");
-        if risks::is_cluster_admin(role) && added(object, old, "subjects").next().is_some() {
+        if risks::is_cluster_admin(role)
+            && added(object, old, "subjects", |_| true).next().is_some()
+        {
             deny(role, Check::ClusterAdmin, "grants cluster-admin");
         }
-        for subject in added(object, old, "subjects").filter(|each| risks::is_everyone(*each)) {
+        for subject in added(object, old, "subjects", risks::is_everyone) {
             let reason = ["grants a role to ", subject.get("name").text()].concat();
             deny(subject, Check::Everyone, &reason);
         }
@@ -72,8 +76,17 @@ impl Settings {
     }
 }
 
-/// The items of the list `key` that the old object does not have.
-fn added<'a>(new: Json<'a>, old: Json<'a>, key: &str) -> impl Iterator<Item = Json<'a>> {
+/// The items of the list `key` that are `of_note` and that the old object does not have.
+fn added<'a>(
+    new: Json<'a>,
+    old: Json<'a>,
+    key: &str,
+    of_note: fn(Json<'_>) -> bool,
+) -> impl Iterator<Item = Json<'a>> {
     let held = old.get(key).items();
-    (new.get(key).items()).filter(move |item| !held.clone().any(|held| held == *item))
+    // Equal text is the usual case, and far cheaper to find than an equal value.
+    let is_held = move |item: Json<'a>| {
+        held.clone().any(|held| held.raw() == item.raw()) || held.clone().any(|held| held == item)
+    };
+    (new.get(key).items()).filter(move |item| of_note(*item) && !is_held(*item))
 }

@@ -4,11 +4,11 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wasmgate_sdk::host::sigstore;
 use wasmgate_sdk::views::Pod;
-use wasmgate_sdk::{Error, Field, Json, Policy, Request, Result, Verdict};
+use wasmgate_sdk::{Error, Json, Policy, Request, Result, Verdict};
 
 use crate::settings::Settings;
 
@@ -26,14 +26,18 @@ impl Policy for Settings {
         let Some(pod) = request.pod() else {
             return Ok(());
         };
-        let old = request.old_pod();
+        // Pinning an image that an update leaves alone would restart its container.
+        let mut held = BTreeSet::new();
+        held.extend(
+            request
+                .old_pod()
+                .into_iter()
+                .flat_map(uses)
+                .map(|(key, _)| key),
+        );
         let pin = self.modify_images_with_digest && !pod.is_template();
         let mut results = BTreeMap::new();
-        for field in pod
-            .spec()
-            .images()
-            .filter(|field| !is_unchanged(*field, old))
-        {
+        for (_, field) in uses(pod).filter(|(key, _)| !held.contains(key)) {
             let image = field.text();
             match results.entry(image).or_insert_with(|| self.verify(image)) {
                 Ok(Some(digest)) if pin && !image.contains('@') => {
@@ -78,10 +82,16 @@ impl Settings {
     }
 }
 
-/// Pinning an image that an update leaves alone would restart its container.
-fn is_unchanged(image: Json<'_>, old: Option<Pod<'_>>) -> bool {
-    let place = |image: Json<'_>| Field::from(image).to_string();
-    old.is_some_and(|old| {
-        (old.spec().images()).any(|held| held.text() == image.text() && place(held) == place(image))
-    })
+/// Each image with the container or volume that uses it. Positions would not do, as a patch may
+/// put a new debug container first.
+fn uses(pod: Pod<'_>) -> impl Iterator<Item = ((&str, &str, &str), Json<'_>)> {
+    let spec = pod.spec();
+    let containers =
+        (spec.all_containers()).map(|each| ("container", each.name(), each.get("image")));
+    let volumes =
+        (spec.volumes()).map(|each| ("volume", each.name(), each.at(&["image", "reference"])));
+    let set = containers
+        .chain(volumes)
+        .filter(|(_, _, image)| image.is_set());
+    set.map(|(user, name, image)| ((user, name, image.text()), image))
 }

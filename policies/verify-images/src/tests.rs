@@ -103,7 +103,7 @@ fn an_update_is_judged_only_on_the_images_it_adds() {
 
     let debug = |image: &str| {
         let mut new = old.clone();
-        new["spec"]["ephemeralContainers"] = json!([{"image": image}]);
+        new["spec"]["ephemeralContainers"] = json!([{"name": "debug", "image": image}]);
         judge(testing::update(old.clone(), new).subresource("ephemeralcontainers"))
     };
     assert!(!debug("example.com/bare").accepted);
@@ -149,4 +149,15 @@ fn every_matching_entry_must_hold_for_the_same_digest() {
         assert!(!accepted(DIGEST, "test"), "{settings}");
         assert!(!accepted("sha256:other", "prod"), "{settings}");
     }
+}
+
+#[test]
+fn an_old_debug_container_is_left_alone_when_a_new_one_is_put_before_it() {
+    let _host = registry();
+    let earlier = json!({"name": "earlier", "image": "example.com/bare"});
+    let old = pod(json!({"ephemeralContainers": [earlier]}));
+    let new = pod(json!({"ephemeralContainers": [{"name": "new", "image": SIGNED}, earlier]}));
+    let outcome = judge(testing::update(old, new).subresource("ephemeralcontainers"));
+    assert!(outcome.accepted, "{}", outcome.message);
+    assert_eq!(outcome.object["spec"]["ephemeralContainers"][1], earlier);
 }
