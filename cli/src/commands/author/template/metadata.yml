@@ -1,0 +1,20 @@
+# The requests that the policy is meant for. `wasmgate scaffold manifest` copies them.
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    resources: [pods, pods/ephemeralcontainers]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [apps]
+    apiVersions: [v1]
+    resources: [deployments, statefulsets, daemonsets]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [batch]
+    apiVersions: [v1]
+    resources: [jobs, cronjobs]
+    operations: [CREATE, UPDATE]
+mutating: false
+annotations:
+  io.kubewarden.policy.title: "POLICY_NAME"
+  io.kubewarden.policy.version: 0.1.0
+  io.kubewarden.policy.description: Refuses images with certain tags.
+  io.kubewarden.policy.severity: medium
