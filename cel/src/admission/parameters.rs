@@ -88,7 +88,7 @@ impl Parameters {
     pub(super) fn describe(&self) -> String {
         match &self.wanted {
             Wanted::Name(name) => format!("{} named {name}", self.kind),
-            Wanted::Labels(labels) => format!("{} with the labels {labels}", self.kind),
+            Wanted::Labels(labels) => format!("{} with the labels '{labels}'", self.kind),
         }
     }
 

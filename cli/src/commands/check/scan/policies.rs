@@ -1,0 +1,235 @@
+//! Reads the policies that `-p` names: ours, and ValidatingAdmissionPolicies with their bindings.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use wasmgate_api::capability::{ContextResource, Grants, HostCapabilities};
+use wasmgate_api::config::Mode;
+use wasmgate_api::crd;
+use wasmgate_api::matching::{Matcher, Owner};
+use wasmgate_cel::admission;
+
+use super::super::files::Problem;
+use super::super::manifests::{Manifest, Origin, text, type_of};
+use super::fields;
+
+const NATIVE_GROUP: &str = "admissionregistration.k8s.io/";
+const NATIVE: &str = "ValidatingAdmissionPolicy";
+const BINDING: &str = "ValidatingAdmissionPolicyBinding";
+
+#[derive(Default)]
+pub(super) struct Policies {
+    /// In the order in which a cluster calls them.
+    pub(super) ours: Vec<(crd::Policy, Origin)>,
+    pub(super) native: Vec<Native>,
+    /// Whatever else lay beside the policies, such as their parameters.
+    pub(super) others: Vec<Value>,
+    pub(super) notes: Vec<String>,
+    pub(super) problems: Vec<Problem>,
+}
+
+/// A ValidatingAdmissionPolicy.
+pub(super) struct Native {
+    pub(super) name: String,
+    pub(super) matcher: Matcher,
+    pub(super) grants: Grants,
+    pub(super) bindings: Vec<Binding>,
+}
+
+pub(super) struct Binding {
+    pub(super) matcher: Matcher,
+    pub(super) policy: admission::Policy,
+    pub(super) mode: Mode,
+}
+
+impl Policies {
+    pub(super) fn sort(manifests: Vec<Manifest>) -> Self {
+        let mut policies = Self::default();
+        let (mut natives, mut bindings) = (Vec::new(), Vec::new());
+        let mut seen = std::collections::HashMap::new();
+        for manifest in manifests {
+            let Manifest { object, origin } = &manifest;
+            let (api_version, kind) = type_of(object);
+            let is_native =
+                api_version.starts_with(NATIVE_GROUP) && [NATIVE, BINDING].contains(&kind);
+            let is_ours = api_version.starts_with(crd::GROUP) && kind != "PolicyServer";
+            if !is_native && !is_ours {
+                if kind.contains("AdmissionPolicy") {
+                    let message = format!("scan cannot evaluate a {kind} of {api_version}");
+                    policies.problems.push(origin.problem(&["kind"], message));
+                }
+                policies.others.push(manifest.object);
+                continue;
+            }
+            let identity = (
+                kind.to_owned(),
+                name(object).to_owned(),
+                object["metadata"]["namespace"].to_string(),
+            );
+            match seen.insert(identity, object["spec"].clone()) {
+                Some(earlier) if earlier == object["spec"] => {}
+                Some(_) => policies.problems.push(problem(
+                    &manifest,
+                    "metadata.name",
+                    "is defined twice, differently",
+                )),
+                None if is_ours => policies.add_ours(manifest),
+                None if kind == NATIVE => natives.push(manifest),
+                None => bindings.push(manifest),
+            }
+        }
+        policies
+            .ours
+            .sort_by_key(|(policy, _)| (policy.spec.policy_server.clone(), policy.id.clone()));
+        for native in &natives {
+            let own = bindings.extract_if(.., |binding| {
+                binding.object["spec"]["policyName"] == name(&native.object)
+            });
+            match Native::new(native, &Vec::from_iter(own)) {
+                Ok(native) if native.bindings.is_empty() => {
+                    policies.notes.push(format!(
+                        "{NATIVE} {} has no binding, so it has no effect",
+                        native.name
+                    ));
+                }
+                Ok(native) => policies.native.push(native),
+                Err(problem) => policies.problems.push(problem),
+            }
+        }
+        let orphans = bindings
+            .iter()
+            .map(|b| problem(b, "spec.policyName", "names a policy that -p does not give"));
+        policies.problems.extend(orphans);
+        policies
+    }
+
+    fn add_ours(&mut self, manifest: Manifest) {
+        let report = |error: crd::Error| problem(&manifest, &error.field, error.cause);
+        let policy = match crd::Policy::from_value(&manifest.object) {
+            Ok(policy) => policy,
+            Err(error) => return self.problems.push(report(error)),
+        };
+        // Trying a local module before it is pushed is fair, though a cluster would not take it.
+        let violations = policy.violations().into_iter();
+        let (local, refused): (Vec<_>, Vec<_>) =
+            violations.partition(|v| v.field.ends_with(".module"));
+        self.notes
+            .extend(local.into_iter().map(|error| report(error).to_string()));
+        if refused.is_empty() {
+            self.ours.push((policy, manifest.origin));
+        } else {
+            self.problems.extend(refused.into_iter().map(report));
+        }
+    }
+}
+
+impl Native {
+    fn new(policy: &Manifest, bindings: &[Manifest]) -> Result<Self, Problem> {
+        let matcher = matcher(policy, "matchConstraints")?;
+        if matcher.rules.is_empty() {
+            return Err(problem(
+                policy,
+                "spec.matchConstraints.resourceRules",
+                "is required",
+            ));
+        }
+        let param_kind = &policy.object["spec"]["paramKind"];
+        let resources =
+            [("v1", "Namespace"), type_of(param_kind)].map(|(api_version, kind)| ContextResource {
+                api_version: api_version.into(),
+                kind: kind.into(),
+            });
+        // Compiled alone first, so that its own mistakes are reported against its own file.
+        compile(policy, policy, &Value::Null)?;
+        let bindings = bindings.iter().map(|binding| Binding::new(policy, binding));
+        Ok(Self {
+            name: name(&policy.object).into(),
+            matcher,
+            grants: Grants {
+                capabilities: HostCapabilities::all(),
+                resources: resources.into(),
+            },
+            bindings: bindings.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Binding {
+    fn new(policy: &Manifest, binding: &Manifest) -> Result<Self, Problem> {
+        let actions: Vec<String> = field(binding, &["validationActions"])?;
+        let has = |action: &str| actions.iter().any(|given| given == action);
+        if actions.is_empty()
+            || actions
+                .iter()
+                .any(|a| !["Deny", "Warn", "Audit"].contains(&&**a))
+        {
+            return Err(problem(
+                binding,
+                "spec.validationActions",
+                "must list Deny, Warn or Audit",
+            ));
+        }
+        let mut matcher = matcher(binding, "matchResources")?;
+        if matcher.rules.is_empty() {
+            matcher.rules = field(policy, &["matchConstraints", "resourceRules"])?;
+        }
+        Ok(Self {
+            matcher,
+            policy: compile(policy, binding, &binding.object["spec"]["paramRef"])?,
+            mode: if has("Deny") {
+                Mode::Protect
+            } else {
+                Mode::Warn
+            },
+        })
+    }
+}
+
+fn compile(
+    policy: &Manifest,
+    blamed: &Manifest,
+    param_ref: &Value,
+) -> Result<admission::Policy, Problem> {
+    let mut fields: Map<String, Value> = field(policy, &[])?;
+    fields.remove("matchConstraints");
+    fields.insert("paramRef".into(), param_ref.clone());
+    let spec = serde_path_to_error::deserialize(Value::Object(fields));
+    let spec =
+        spec.map_err(|error| problem(blamed, &format!("spec.{}", error.path()), error.inner()))?;
+    admission::Policy::compile(&spec).map_err(|error| {
+        let (field, cause) = error.split_once(": ").unwrap_or(("", &error));
+        problem(blamed, &format!("spec.{field}"), cause)
+    })
+}
+
+fn matcher(manifest: &Manifest, at: &str) -> Result<Matcher, Problem> {
+    Ok(Matcher {
+        owner: Owner::Kubernetes,
+        rules: field(manifest, &[at, "resourceRules"])?,
+        exclude_rules: field(manifest, &[at, "excludeResourceRules"])?,
+        match_policy: field(manifest, &[at, "matchPolicy"])?,
+        namespace_selector: field(manifest, &[at, "namespaceSelector"])?,
+        object_selector: field(manifest, &[at, "objectSelector"])?,
+        conditions: Vec::new(),
+    })
+}
+
+/// A field of the `spec`, or its default.
+fn field<T: DeserializeOwned + Default>(manifest: &Manifest, path: &[&str]) -> Result<T, Problem> {
+    let value = path
+        .iter()
+        .fold(&manifest.object["spec"], |value, step| &value[step]);
+    let read = <Option<T> as serde::Deserialize>::deserialize(value).map(Option::unwrap_or_default);
+    read.map_err(|error| problem(manifest, &[&["spec"], path].concat().join("."), error))
+}
+
+fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+fn problem(manifest: &Manifest, field: &str, cause: impl std::fmt::Display) -> Problem {
+    let (kind, name) = (type_of(&manifest.object).1, name(&manifest.object));
+    let steps = fields::steps(field).unwrap_or_default();
+    manifest
+        .origin
+        .problem(&steps, format!("{kind} {name}: {field}: {cause}"))
+}
