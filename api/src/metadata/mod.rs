@@ -95,6 +95,12 @@ impl Metadata {
         let mut document = crate::yaml::single(bytes)
             .map_err(|error| MetadataError::Invalid(error.to_string()))?
             .ok_or_else(|| MetadataError::Invalid("the file is empty".into()))?;
+        // A key with nothing after it is an empty list.
+        for key in ["rules", "contextAwareResources"] {
+            if let Some(list) = document.value.get_mut(key).filter(|list| list.is_null()) {
+                *list = serde_json::json!([]);
+            }
+        }
         // People leave `version: 1.0` and `hidden-ui: true` unquoted.
         let annotations = document
             .value

@@ -59,7 +59,7 @@ fn pool(options: &Options, slots: u32) -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_memories(slots)
         .total_tables(slots)
-        .total_stacks(slots)
+        .total_stacks(slots * 2)
         // An image and the code that imports it are an instance each.
         .total_core_instances(slots * 2)
         .max_core_instance_size(16 << 20)

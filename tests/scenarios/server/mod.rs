@@ -1,1 +1,13 @@
-
+mod api_server;
+mod bad_guests;
+mod bad_requests;
+mod cache;
+mod commands;
+mod guest;
+mod isolation;
+mod lifecycle;
+mod reload;
+mod support;
+mod telemetry;
+mod tls;
+mod verdicts;

@@ -1,0 +1,162 @@
+//! Guests of a few lines of WebAssembly text.
+
+use serde_json::{Value, json};
+use wasmgate_api::metadata::Metadata;
+
+/// A waPC policy. Its `validate` runs with the payload's `$length` bytes at `PAYLOAD`.
+#[derive(Default)]
+pub(super) struct Guest {
+    validate: String,
+    settings: Option<String>,
+    extra: String,
+    texts: Vec<String>,
+}
+
+pub(super) const PAYLOAD: u32 = 0x1_0000;
+
+impl Guest {
+    pub(super) fn replying(reply: &Value) -> Self {
+        let mut guest = Self::default();
+        guest.validate = guest.reply(&reply.to_string());
+        guest
+    }
+
+    pub(super) fn accepting() -> Self {
+        Self::replying(&json!({"accepted": true}))
+    }
+
+    pub(super) fn denying(message: &str) -> Self {
+        Self::replying(&json!({"accepted": false, "message": message}))
+    }
+
+    /// Runs `code`, and accepts unless that has called `$deny` or returned.
+    pub(super) fn running(code: &str) -> Self {
+        let mut guest = Self::accepting();
+        guest.validate = format!("{code} {}", guest.validate);
+        guest
+    }
+
+    /// The same, but only for a request with a `^` in it, which no made-up request has.
+    pub(super) fn provoked(code: &str) -> Self {
+        Self::running(&format!(
+            "(if (call $marked (local.get $length)) (then {code}))"
+        ))
+    }
+
+    pub(super) fn with(mut self, definitions: &str) -> Self {
+        self.extra += definitions;
+        self
+    }
+
+    pub(super) fn on_settings(mut self, code: &str) -> Self {
+        self.settings = Some(code.to_owned());
+        self
+    }
+
+    pub(super) fn refusing_settings(mut self) -> Self {
+        let reply = self.reply(r#"{"valid":false,"message":"not these"}"#);
+        self.on_settings(&reply)
+    }
+
+    /// Puts `text` in the guest's memory, and gives its pointer and length as code.
+    pub(super) fn text(&mut self, text: &str) -> String {
+        self.texts.push(text.to_owned());
+        format!(
+            "(i32.const {}) (i32.const {})",
+            self.texts.len() * 2048,
+            text.len()
+        )
+    }
+
+    pub(super) fn validating(mut self, code: &str) -> Self {
+        self.validate = code.to_owned();
+        self
+    }
+
+    pub(super) fn reply(&mut self, text: &str) -> String {
+        format!("(call $respond {}) (return (i32.const 1))", self.text(text))
+    }
+
+    pub(super) fn wasm(mut self) -> Vec<u8> {
+        let (version, valid) = (self.reply("\"v1\""), self.reply(r#"{"valid":true}"#));
+        let denial = self.text(r#"{"accepted":false,"message":"denied"}"#);
+        let Self {
+            validate,
+            settings,
+            extra,
+            texts,
+        } = self;
+        let settings = settings.unwrap_or_default();
+        let data: String = (1..)
+            .zip(&texts)
+            .map(|(nth, text)| format!("(data (i32.const {}) {text:?})", nth * 2048))
+            .collect();
+        let text = format!(
+            r#"(module
+            (import "wapc" "__guest_request" (func $request (param i32 i32)))
+            (import "wapc" "__guest_response" (func $respond (param i32 i32)))
+            (import "wapc" "__guest_error" (func $error (param i32 i32)))
+            (import "wapc" "__console_log" (func $log (param i32 i32)))
+            (import "wapc" "__host_call" (func $host (param i32 i32 i32 i32 i32 i32 i32 i32) (result i32)))
+            (import "wapc" "__host_error" (func $host_error (param i32)))
+            (import "wapc" "__host_error_len" (func $host_error_length (result i32)))
+            {WASI}
+            (memory (export "memory") 8) {data} {extra}
+            (func $deny (result i32) (call $respond {denial}) (i32.const 1))
+            (func $marked (param $left i32) (result i32)
+              (loop $next
+                (local.set $left (i32.sub (local.get $left) (i32.const 1)))
+                (if (i32.eq (i32.load8_u offset={PAYLOAD} (local.get $left)) (i32.const 94))
+                  (then (return (i32.const 1))))
+                (br_if $next (local.get $left)))
+              (i32.const 0))
+            (func (export "__guest_call") (param $operation i32) (param $length i32) (result i32)
+              (call $request (i32.const 0) (i32.const {PAYLOAD}))
+              (if (i32.eq (local.get $operation) (i32.const 16)) (then {version}))
+              (if (i32.eq (local.get $operation) (i32.const 17)) (then {settings} {valid}))
+              {validate}))"#
+        );
+        wat::parse_str(text).unwrap()
+    }
+}
+
+const WASI: &str = r#"
+    (import "wasi_snapshot_preview1" "fd_read" (func $read (param i32 i32 i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "fd_prestat_get" (func $preopened (param i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "args_sizes_get" (func $arguments (param i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "environ_sizes_get" (func $environment (param i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "clock_time_get" (func $clock (param i32 i64 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "poll_oneoff" (func $poll (param i32 i32 i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "random_get" (func $random (param i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))"#;
+
+/// Code that sleeps.
+pub(super) fn sleep(milliseconds: u64) -> String {
+    format!(
+        "(i32.store (i32.const 144) (i32.const 1)) (i64.store (i32.const 152) (i64.const {}))
+         (drop (call $poll (i32.const 128) (i32.const 256) (i32.const 1) (i32.const 320)))",
+        milliseconds * 1_000_000
+    )
+}
+
+/// An annotated WASI policy that writes `text` to `fd` and exits with `status`.
+pub(super) fn command(fd: u32, text: &str, status: u32) -> Vec<u8> {
+    let wasm = wat::parse_str(format!(
+        r#"(module {WASI} (memory (export "memory") 1)
+        (data (i32.const 100) "{{\"valid\":true}}") (data (i32.const 200) {text:?})
+        (func $print (param $fd i32) (param $at i32) (param $length i32)
+          (i32.store (i32.const 16) (local.get $at)) (i32.store (i32.const 20) (local.get $length))
+          (drop (call $write (local.get $fd) (i32.const 16) (i32.const 1) (i32.const 24))))
+        (func (export "_start")
+          (drop (call $arguments (i32.const 0) (i32.const 4)))
+          (if (i32.eq (i32.load (i32.const 4)) (i32.const {settings}))
+            (then (call $print (i32.const 1) (i32.const 100) (i32.const 14)) (return)))
+          (call $print (i32.const {fd}) (i32.const 200) (i32.const {length}))
+          (call $exit (i32.const {status}))))"#,
+        settings = "policy.wasm\0validate-settings\0".len(),
+        length = text.len(),
+    ));
+    let metadata = Metadata::from_yaml(b"{rules: [], mutating: false, executionMode: wasi}");
+    metadata.unwrap().embed(&wasm.unwrap()).unwrap()
+}

@@ -1,0 +1,181 @@
+//! No request sees another, and starting warm changes no answer.
+
+use serde_json::{Value, json};
+use wasmgate_tests::{Server, repository};
+
+use super::{
+    guest::Guest,
+    support::{Shelf, logged, marked, review, serve},
+};
+
+async fn start_of(server: &Server, id: &str) -> Value {
+    server.status().await.unwrap()["policies"][id]["serving"]["modules"][0]["start"].take()
+}
+
+/// Denies if `recall` finds a trace of an earlier marked request, which `store` leaves.
+fn hoarder(recall: &str, store: &str) -> Guest {
+    Guest::running(&format!(
+        "(if {recall} (then (return (call $deny)))) (if (call $marked (local.get $length)) (then {store}))"
+    ))
+}
+
+#[tokio::test]
+async fn a_guest_that_stores_a_request_cannot_see_it_in_the_next() {
+    let shelf = Shelf::new();
+    let in_memory = || {
+        hoarder(
+            "(i32.load (i32.const 0x70000))",
+            "(memory.copy (i32.const 0x70000) (i32.const 0x10000) (local.get $length))",
+        )
+    };
+    let in_global = hoarder(
+        "(global.get $kept)",
+        "(global.set $kept (local.get $length))",
+    )
+    .with("(global $kept (mut i32) (i32.const 0))");
+    let in_new_page = hoarder(
+        "(i32.load (i32.mul (memory.grow (i32.const 1)) (i32.const 0x10000)))",
+        "(i32.store (i32.mul (i32.sub (memory.size) (i32.const 1)) (i32.const 0x10000)) (local.get $length))",
+    );
+    let in_table = hoarder(
+        "(i32.eqz (ref.is_null (table.get (i32.const 0))))",
+        "(table.set (i32.const 0) (ref.func $deny))",
+    )
+    .with("(table 1 funcref) (elem declare func $deny)");
+    let server = serve(&json!({
+        "memory": shelf.entry(in_memory()),
+        "global": shelf.entry(in_global),
+        "page": shelf.entry(in_new_page),
+        "table": shelf.entry(in_table),
+        "cold": {"module": shelf.add(in_memory()), "warmStart": false},
+    }))
+    .await;
+    for (id, start) in [
+        ("memory", "warm"),
+        ("global", "warm"),
+        ("page", "warm"),
+        ("table", "cold"),
+        ("cold", "cold"),
+    ] {
+        assert_eq!(start_of(&server, id).await, start, "{id}");
+        for _ in 0..20 {
+            assert_eq!(
+                server.validate(id, &marked()).await["allowed"],
+                true,
+                "{id}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_guest_that_remembers_starts_from_before_it_could() {
+    let shelf = Shelf::new();
+    let memo = "(global $first (mut i32) (i32.const 0))";
+    let like_the_first =
+        "(if (i32.eqz (global.get $first)) (then (global.set $first (local.get $length))))
+        (if (i32.ne (global.get $first) (local.get $length)) (then (return (call $deny))))";
+    let remembers_settings =
+        Guest::running(like_the_first).on_settings("(global.set $first (i32.const 1))");
+    let server = serve(&json!({
+        "request": shelf.entry(Guest::running(like_the_first).with(memo)),
+        "settings": shelf.entry(remembers_settings.with(memo)),
+    }))
+    .await;
+    for (id, start) in [("request", "configured"), ("settings", "started")] {
+        assert_eq!(start_of(&server, id).await, start);
+        for request in [review(), marked()] {
+            assert_eq!(server.validate(id, &request).await["allowed"], true, "{id}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_image_holds_the_time_a_trap_or_a_random_answer() {
+    let shelf = Shelf::new();
+    let read_clock = "(drop (call $clock (i32.const 0) (i64.const 0) (i32.const 64)))";
+    let random_reply = "(drop (call $random (i32.const 64) (i32.const 32))) (call $respond (i32.const 64) (i32.const 32)) (i32.const 1)";
+    let server = serve(&json!({
+        "clock-at-start": shelf.entry(Guest::accepting().with(&format!(r#"(func (export "wapc_init") {read_clock})"#))),
+        "clock-in-settings": shelf.entry(Guest::accepting().on_settings(read_clock)),
+        "clock-in-request": shelf.entry(Guest::running(read_clock)),
+        "trap": shelf.entry(Guest::running("unreachable")),
+        "random": shelf.entry(Guest::default().validating(random_reply)),
+    }))
+    .await;
+    for (id, start) in [
+        ("clock-at-start", "cold"),
+        ("clock-in-settings", "started"),
+        ("clock-in-request", "configured"),
+        ("trap", "configured"),
+        ("random", "cold"),
+    ] {
+        assert_eq!(start_of(&server, id).await, start, "{id}");
+    }
+}
+
+#[tokio::test]
+async fn lazy_set_up_is_paid_once_unless_warm_start_is_off() {
+    let mut guest = Guest::default();
+    let (note, accept) = (
+        guest.text("setting up"),
+        guest.reply(r#"{"accepted":true}"#),
+    );
+    let code = format!(
+        "(if (i32.eqz (global.get $ready)) (then (call $log {note}) (global.set $ready (i32.const 1)))) {accept}"
+    );
+    let shelf = Shelf::new();
+    let module = shelf.add(
+        guest
+            .validating(&code)
+            .with("(global $ready (mut i32) (i32.const 0))"),
+    );
+    let server =
+        serve(&json!({"warm": {"module": module}, "cold": {"module": module, "warmStart": false}}))
+            .await;
+    server.validate("warm", &review()).await;
+    server.validate("cold", &review()).await;
+    logged(&server, "setting up policy_id=\"cold\"").await;
+    assert_eq!(server.log().matches("setting up").count(), 1);
+}
+
+#[tokio::test]
+async fn warm_and_cold_give_the_whole_corpus_its_right_verdicts() {
+    let corpus = repository().join("../shared/corpus/pod-security");
+    if !corpus.is_dir() {
+        return wasmgate_tests::skip("the Pod Security corpus is not beside the checkout");
+    }
+    let (mut policies, mut cases) = (json!({}), Vec::new());
+    for level in ["baseline", "restricted"] {
+        for version in corpus.join(level).read_dir().unwrap().flatten() {
+            let name = version.file_name().into_string().unwrap();
+            for warm in [true, false] {
+                let settings = json!({"level": level, "version": name});
+                policies[format!("{level}-{name}-{warm}")] = json!({"module": "builtin://pod-security", "settings": settings, "warmStart": warm});
+            }
+            for (folder, allowed) in [("pass", true), ("fail", false)] {
+                let files = version.path().join(folder).read_dir().unwrap().flatten();
+                cases.extend(files.map(|file| (format!("{level}-{name}"), file.path(), allowed)));
+            }
+        }
+    }
+    assert_eq!(cases.len(), 418);
+    let server = serve(&policies).await;
+    assert_eq!(start_of(&server, "restricted-v1.34-true").await, "warm");
+    for (id, file, allowed) in cases {
+        let mut review = review();
+        let pod = wasmgate_api::yaml::single(&std::fs::read(&file).unwrap());
+        review["request"]["object"] = pod.unwrap().unwrap().value;
+        let warm = server.validate(&format!("{id}-true"), &review).await;
+        assert_eq!(
+            (&warm["allowed"], warm["status"]["code"] == 500),
+            (&json!(allowed), false),
+            "{file:?}: {warm}"
+        );
+        assert_eq!(
+            warm,
+            server.validate(&format!("{id}-false"), &review).await,
+            "{file:?}"
+        );
+    }
+}
