@@ -2,17 +2,17 @@
 name: wasmgate
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - rust=1.96.0
   - rust-std-wasm32-unknown-unknown=1.96.0
-  - rust-src=1.96.0
-  - etcd
+  - etcd=3.4.16
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3
-  - kubernetes-helm
-  - crane
-  - oras
-  - cosign=3
-  - opa
-  - go-nocgo
-  - shellcheck
+  - kubernetes-helm=4.2.0
+  - crane=0.21.6
+  - oras=1.2.3
+  - cosign=3.0.4
+  - opa=1.17.0
+  - go-nocgo=1.26.3
+  - shellcheck=0.11.0
