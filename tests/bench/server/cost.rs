@@ -1,0 +1,93 @@
+//! Server CPU, throughput and latency for one policy at a time.
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    Bench,
+    client::Cost,
+    contender::Contender,
+    policies::{self, POD_SECURITY},
+    report::{Rounds, figure, row, table},
+};
+
+pub(crate) async fn run(bench: &Bench) -> Result<()> {
+    let mut file = policies::file_of(&bench.official);
+    let peer = Contender::kubewarden(bench, &file).await?;
+    file[POD_SECURITY] = policies::pod_security();
+    let ours = Contender::ours(bench, &file).await?;
+
+    let columns = [
+        "Policy",
+        "Server",
+        "CPU µs/request",
+        "Requests/s",
+        "p50 µs",
+        "p99 µs",
+        "Times our CPU",
+    ];
+    table("One policy per request", &columns);
+    let mut ratios = Vec::new();
+    for name in bench
+        .official
+        .iter()
+        .map(|policy| policy.name)
+        .chain([POD_SECURITY])
+    {
+        let our_target = ours.validate(bench, name).await?;
+        let mut runs = vec![(&ours, &our_target)];
+        // Kubewarden has no such policy, and is given one small part of the job.
+        let their_name = if name == POD_SECURITY {
+            "pod-privileged"
+        } else {
+            name
+        };
+        let their_target;
+        if let Some(peer) = peer.as_ref().filter(|_| file.get(their_name).is_some()) {
+            their_target = peer.validate(bench, their_name).await?;
+            let answers = [our_target.answer()?, their_target.answer()?];
+            ensure!(
+                name == POD_SECURITY || answers[0] == answers[1],
+                "the servers disagree on {name}: {answers:?}"
+            );
+            runs.push((peer, &their_target));
+        }
+        if name == POD_SECURITY {
+            ensure!(
+                our_target.answer()?["response"]["allowed"] == false,
+                "the request is meant to break the restricted level"
+            );
+        }
+
+        let costs = Cost::of_each(bench, &runs).await?;
+        row(&[
+            &name,
+            &"Wasmgate",
+            &costs[0].cpu,
+            &costs[0].rate,
+            &costs[0].p50,
+            &costs[0].p99,
+            &"",
+        ]);
+        if let Some(theirs) = costs.get(1) {
+            let ratio = theirs.cpu.over(&costs[0].cpu);
+            row(&[
+                &their_name,
+                &"Kubewarden",
+                &theirs.cpu,
+                &theirs.rate,
+                &theirs.p50,
+                &theirs.p99,
+                &ratio,
+            ]);
+            ratios.extend((name != POD_SECURITY).then(|| ratio.median()));
+        }
+    }
+    if !ratios.is_empty() {
+        println!(
+            "\nThe median ratio over {} official modules is {}.",
+            ratios.len(),
+            figure(Rounds(ratios.clone()).median())
+        );
+    }
+    Ok(())
+}
