@@ -94,8 +94,10 @@ impl Program {
         };
         let function = Function("validate_settings", "validate-settings");
         let (reply, outside_data) = self.ask(function, input).await;
-        let reply = reply.map_err(|fault| {
-            LoadError::from_fault("the settings check failed", &fault, outside_data)
+        // SDKs report settings that they cannot decode as an error of the call.
+        let reply = reply.map_err(|fault| LoadError {
+            invalid_settings: fault != Fault::Timeout,
+            ..LoadError::from_fault("the settings check failed", &fault, outside_data)
         })?;
         match serde_json::from_slice(&reply) {
             Ok(Reply { valid: true, .. }) => Ok(()),

@@ -4,7 +4,7 @@
 //! whatever it sets up lazily is paid for once. Guests assume a fresh instance, though, so an
 //! image is kept only if it answers other made-up requests just as a fresh instance does.
 
-mod samples;
+pub(crate) mod samples;
 
 use std::{
     sync::Arc,

@@ -19,10 +19,10 @@ const KINDS: [(&str, &str, &str); 7] = [
     ("", "ConfigMap", "configmaps"),
 ];
 
-pub(super) struct Samples {
-    pub(super) warming: Vec<Arc<Request>>,
+pub(crate) struct Samples {
+    pub(crate) warming: Vec<Arc<Request>>,
     /// They share no name or value with those, so that anything remembered shows.
-    pub(super) checking: Vec<Arc<Request>>,
+    pub(crate) checking: Vec<Arc<Request>>,
 }
 
 /// One made-up author of requests.
@@ -35,7 +35,7 @@ struct Persona {
     bulk: usize,
 }
 
-pub(super) fn for_module(metadata: Option<&Metadata>) -> Samples {
+pub(crate) fn for_module(metadata: Option<&Metadata>) -> Samples {
     let named = |plural: &str| {
         let mut rules = metadata.iter().flat_map(|metadata| &metadata.rules);
         rules.any(|rule| rule.resources.iter().any(|resource| resource == plural))

@@ -95,7 +95,7 @@ async fn a_hundred_edits_and_ten_certificates_under_load_fail_no_call() {
         }
         write(edit, &leaf);
         status_until(&server, "/policies/p/serving/revision", |revision| {
-            *revision == edit.to_string()
+            revision.as_str() == Some(&edit.to_string())
         })
         .await;
         status_until(&server, "/tls/fingerprint", |now| {
