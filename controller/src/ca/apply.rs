@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::notice::{Notice, Reason};
 use super::observe::{NUDGED, Secrets};
+use super::pace::Pace;
 use super::plan::{Plan, Step};
 use super::{Options, secret};
 
@@ -36,6 +37,7 @@ pub(super) struct Writer {
     pods: Api<Pod>,
     client: Client,
     warned: HashMap<Notice, Instant>,
+    pub(super) pace: Pace,
 }
 
 impl Writer {
@@ -46,6 +48,7 @@ impl Writer {
             pods: Api::namespaced(client.clone(), &options.namespace),
             client: client.clone(),
             warned: HashMap::new(),
+            pace: Pace::new(Instant::now()),
         }
     }
 
@@ -56,6 +59,10 @@ impl Writer {
         read: &Secrets,
         now: Timestamp,
     ) -> Result<(), Error> {
+        let stores = |step: &Step| matches!(step, Step::StoreCa { .. } | Step::StoreLeaf { .. });
+        if plan.steps.iter().any(stores) {
+            self.pace.record(Instant::now());
+        }
         let mut outcome = Ok(());
         let mut last_write_failed = false;
         for step in &plan.steps {

@@ -8,6 +8,7 @@ mod apply;
 mod bundle;
 mod notice;
 mod observe;
+mod pace;
 mod plan;
 mod probe;
 mod secret;
@@ -18,7 +19,7 @@ mod x509;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -162,7 +163,7 @@ impl Certificates {
                 }
             };
             let _ = tokio::time::timeout(pause, observer.changed()).await;
-            tokio::time::sleep(DEBOUNCE).await;
+            tokio::time::sleep(DEBOUNCE.max(writer.pace.delay(Instant::now()))).await;
         }
     }
 
