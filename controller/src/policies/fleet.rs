@@ -26,16 +26,21 @@ pub(crate) enum Role {
     Ready,
     /// It has just started, and may be sent traffic at any moment.
     Starting,
-    /// It is terminating, or has long failed to turn ready.
-    Aside,
+    /// It is terminating.
+    Leaving,
+    /// It has long failed its readiness probe.
+    Stalled,
 }
 
 impl Replica {
     /// An API server keeps its connection to a pod that has left the Service, until the pod closes it.
     fn can_take_traffic(&self) -> bool {
-        let answers_ready =
-            self.silence.is_none() && self.report.as_ref().is_some_and(|report| report.ready);
-        self.role != Role::Aside || answers_ready
+        let answer = self.report.as_ref().filter(|_| self.silence.is_none());
+        match self.role {
+            Role::Ready | Role::Starting => true,
+            Role::Leaving => answer.is_some(),
+            Role::Stalled => answer.is_some_and(|report| report.ready),
+        }
     }
 
     fn serving(&self, id: &str, revision: &Revision) -> Option<&Serving> {

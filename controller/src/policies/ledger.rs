@@ -123,6 +123,10 @@ impl Ledger {
                 "a deleted policy of the same name is still being taken out of its webhook";
             return Err(Obstacle::new("Progressing", message));
         }
+        if record.good.is_none() && policy.failed_to_load && !policy.was_enforced {
+            // It was active under Kubewarden, but has never loaded here.
+            record.required = false;
+        }
         let outcome = record.take_in(policy, room);
         if outcome.is_err() {
             record.candidate = None;

@@ -22,6 +22,8 @@ pub(crate) struct Standing<'a> {
     /// Why a ConfigMap or a webhook configuration could not be written.
     write_error: Option<&'a str>,
     memberships: BTreeMap<String, Vec<Membership>>,
+    /// Hooks from a lost ledger, whose members we cannot tell.
+    has_unknown_hooks: bool,
     now: Millis,
 }
 
@@ -60,6 +62,10 @@ impl<'a> Standing<'a> {
             obstacles,
             write_error,
             memberships,
+            has_unknown_hooks: live
+                .set_names()
+                .iter()
+                .any(|set| !ledger.sets.contains_key(*set)),
             now,
         }
     }
@@ -77,15 +83,11 @@ impl<'a> Standing<'a> {
             status.observed_generation = good.entry.generation;
             status.mode = Some(good.entry.policy_mode.as_str().to_owned());
             self.add_digests(&mut status, policy, good, before);
-        } else if self
-            .ledger
-            .policies
-            .get(&policy.id)
-            .is_some_and(|record| record.required)
-        {
+        } else if good.is_some() || in_some_hook || self.has_unknown_hooks {
             // Between two hooks, or rebuilding a lost ledger: the earlier generation still stands.
             status = PolicyStatus {
                 id: status.id,
+                mode: before.mode.clone().or(status.mode),
                 ..before.clone()
             };
             if let Some(good) = good.filter(|good| good.hook.settings.advisory && !in_some_hook) {

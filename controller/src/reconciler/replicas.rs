@@ -135,7 +135,8 @@ fn role(pod: &Value, age: Millis) -> Role {
     match meta(pod, "deletionTimestamp") {
         "" if ready => Role::Ready,
         "" if age < STARTING => Role::Starting,
-        _ => Role::Aside,
+        "" => Role::Stalled,
+        _ => Role::Leaving,
     }
 }
 

@@ -14,11 +14,12 @@ use super::replicas::Replicas;
 use super::trials::Trials;
 use super::{Pass, PolicyObject, now};
 use crate::cluster::{Error, Patch, Resource};
+use crate::conditions::find;
 use crate::names::{SERVER_LABEL, fingerprint, label, meta};
 use crate::policies::{
     Fleet, Ledger, LiveHooks, Millis, SHARDS, Site, Standing, Wanted, plan_hooks, shard_name,
 };
-use crate::servers::{Outcomes, Workload, server_status};
+use crate::servers::{Outcomes, SECRET_CONDITION, Workload, server_status};
 
 /// What the leader remembers of a server. All of it can be rebuilt from the cluster.
 pub(super) struct ServerState {
@@ -331,10 +332,13 @@ async fn write_workload(
         }
     });
     let exists = |resource| pass.cluster.cache.get(resource, namespace, &name).is_some();
-    if !pass
-        .trust
-        .is_some_and(|trust| trust.servers.contains(&workload.server.metadata.name))
-    {
+    let has_secret = match pass.trust {
+        Some(trust) => trust.servers.contains(&workload.server.metadata.name),
+        // A new leader has yet to look, which is no news.
+        None => find(&workload.server.status.conditions, SECRET_CONDITION)
+            .is_some_and(|before| before.is_true()),
+    };
+    if !has_secret {
         outcomes.secret = Some(format!("the Secret {name} has no good certificate yet"));
     }
     // A pod whose volumes do not exist yet would start late, because the kubelet backs off.

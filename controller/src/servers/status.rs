@@ -8,6 +8,8 @@ use crate::conditions::{Conditions, READY};
 use crate::names::SERVER_LABEL;
 use crate::policies::{Fleet, Millis};
 
+pub(crate) const SECRET_CONDITION: &str = "CertSecretReconciled";
+
 /// What went wrong with each derived object, if anything.
 #[derive(Default)]
 pub(crate) struct Outcomes {
@@ -34,7 +36,7 @@ pub(crate) fn server_status(
         now,
     };
     let steps = [
-        ("CertSecretReconciled", &outcomes.secret),
+        (SECRET_CONDITION, &outcomes.secret),
         ("ConfigMapReconciled", &outcomes.config_maps),
         ("PodDisruptionBudgetReconciled", &outcomes.budget),
         ("DeploymentReconciled", &outcomes.deployment),

@@ -1,1 +1,10 @@
+//! The resources and the controller: on an API server alone where that shows it, else on a node.
 
+mod adoption;
+mod changes;
+mod enforcement;
+mod fixtures;
+mod node;
+mod outages;
+mod reconciling;
+mod schema;

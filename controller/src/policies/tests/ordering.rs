@@ -37,7 +37,7 @@ fn no_hook_is_written_for_a_server_with_no_ready_replica() {
 #[test]
 fn a_terminating_replica_counts_until_it_stops_answering() {
     let mut world = World::enforcing(&["a"]);
-    world.fleet.replicas[1].role = Role::Aside;
+    world.fleet.replicas[1].role = Role::Leaving;
     world.apply("b", json!({}));
     world.pass();
     world.deliver(0);

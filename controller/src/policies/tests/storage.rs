@@ -135,3 +135,17 @@ fn a_hook_keeps_its_exemptions_beside_64_conditions() {
         json!(["kube-system", "wasmgate"])
     );
 }
+
+#[test]
+fn a_policy_whose_hook_went_with_its_server_is_not_called_active() {
+    let mut world = World::enforcing(&["a"]);
+    world.ledger = Ledger::default();
+    world.configurations.clear();
+    world.apply("a", json!({"module": BROKEN}));
+    world.converge();
+    assert_eq!(world.status("a"), ("pending", None, "LoadFailed"));
+    assert!(
+        !world.entry("a").unwrap().required,
+        "it would stall every rollout"
+    );
+}
