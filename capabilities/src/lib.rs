@@ -77,7 +77,7 @@ impl Capabilities {
         let (cluster, registries) = (&self.kubernetes, self.registries.until(deadline));
         Ok(match call {
             Call::KubernetesListResourceNamespace(list) | Call::KubernetesListResourceAll(list) => {
-                cluster.list(list).await?.0
+                cluster.list(list).await?
             }
             Call::KubernetesGetResource(get) => cluster.get(get).await?,
             Call::KubernetesCanI(question) => cluster.can_i(question).await?.to_string(),

@@ -71,7 +71,12 @@ async fn inventory(host: &dyn HostCalls, layout: InventoryLayout) -> Value {
         .inventory(&usual_grants(), layout, Some(inventory.version))
         .await;
     assert!(again.unwrap().is_none(), "nothing changed");
-    serde_json::from_slice(&inventory.json).unwrap()
+    let mut tree = json!({});
+    for (path, json) in inventory.objects {
+        let place = path.iter().fold(&mut tree, |parent, key| &mut parent[key]);
+        *place = serde_json::from_str(&json).unwrap();
+    }
+    tree
 }
 
 #[tokio::test]

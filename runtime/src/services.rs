@@ -68,5 +68,6 @@ pub enum InventoryLayout {
 #[derive(Debug, Clone)]
 pub struct Inventory {
     pub version: u64,
-    pub json: Vec<u8>,
+    /// Each object's JSON, by the keys that lead to it. No path is the start of another.
+    pub objects: std::collections::BTreeMap<Vec<String>, Arc<str>>,
 }

@@ -36,8 +36,9 @@ pub(crate) enum Kubernetes {
 }
 
 pub(crate) struct Listing {
-    objects: Arc<Vec<Arc<Object>>>,
-    version: Option<u64>,
+    pub(crate) objects: Arc<Vec<Arc<Object>>>,
+    /// The kind's version, unless the objects came straight from the API server.
+    pub(crate) version: Option<u64>,
 }
 
 impl Kubernetes {
@@ -53,8 +54,7 @@ impl Kubernetes {
         }
     }
 
-    /// The list as JSON, and the kind's version if it is known.
-    pub(crate) async fn list(&self, list: &List) -> Result<(String, Option<u64>), String> {
+    pub(crate) async fn select(&self, list: &List) -> Result<Listing, String> {
         let scope = Scope {
             // To Kubernetes' clients an empty namespace means all of them.
             namespace: list.namespace.clone().filter(|name| !name.is_empty()),
@@ -64,18 +64,21 @@ impl Kubernetes {
         let mut requirements = selector::labels(&scope.labels)?;
         requirements.extend(selector::fields(&scope.fields)?);
         let (api_version, kind) = (&list.api_version, &list.kind);
-        let Listing { objects, version } = match self {
-            Self::Absent => return Err(NO_CLUSTER.to_owned()),
-            Self::Live(live) => live.list(api_version, kind, scope, &requirements).await?,
+        match self {
+            Self::Absent => Err(NO_CLUSTER.to_owned()),
+            Self::Live(live) => live.list(api_version, kind, scope, &requirements).await,
             Self::Fixed(fixed) => {
-                fixed.list(api_version, kind, scope.namespace.as_deref(), requirements)?
+                fixed.list(api_version, kind, scope.namespace.as_deref(), requirements)
             }
-        };
+        }
+    }
 
+    pub(crate) async fn list(&self, list: &List) -> Result<String, String> {
+        let objects = self.select(list).await?.objects;
         let head = format!(
             r#"{{"apiVersion":{},"kind":{},"metadata":{{}},"items":["#,
-            quote(api_version),
-            quote(&format!("{kind}List"))
+            quote(&list.api_version),
+            quote(&format!("{}List", list.kind))
         );
         let mask = Mask::new(list.field_masks.as_ref());
         let size: usize = objects.iter().map(|object| object.listed().len() + 1).sum();
@@ -84,7 +87,7 @@ impl Kubernetes {
             ..QUICK_LIST_BYTES => join(),
             _ => (tokio::task::spawn_blocking(join).await).map_err(|error| error.to_string())?,
         };
-        Ok((json.map_err(|error| error.to_string())?, version))
+        json.map_err(|error| error.to_string())
     }
 
     pub(crate) async fn get(&self, get: &Get) -> Result<String, String> {
@@ -117,7 +120,7 @@ impl Kubernetes {
         }
     }
 
-    /// What [`Self::list`] would report, without waiting for anything.
+    /// What [`Self::select`] would report, without waiting for anything.
     pub(crate) fn version(&self, api_version: &str, kind: &str) -> Option<u64> {
         match self {
             Self::Absent => None,

@@ -27,7 +27,7 @@ pub(crate) struct Object {
     /// Labels and selectable fields.
     terms: Box<[(Box<str>, Box<str>)]>,
     /// As lists show it. It opens with the metadata, and that opens with the annotations.
-    listed: Box<str>,
+    listed: Arc<str>,
     /// Where the annotations end in `listed`.
     head_length: usize,
     /// What stands before that point in the whole object. It has `managedFields` and the last
@@ -92,7 +92,12 @@ impl Object {
         Ok((object, version))
     }
 
-    pub(crate) fn listed(&self) -> &str {
+    /// The namespace is empty for a cluster-scoped object.
+    pub(crate) fn namespace_and_name(&self) -> (&str, &str) {
+        self.id.split_once('\0').unwrap_or_default()
+    }
+
+    pub(crate) fn listed(&self) -> &Arc<str> {
         &self.listed
     }
 

@@ -5,15 +5,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use wasmtime::{AsContextMut, Caller, Extern, Func, Linker, Memory, WasmParams, WasmResults};
+use wasmtime::{
+    AsContextMut, Caller, Extern, Func, Linker, Memory, Module, WasmParams, WasmResults,
+};
 
 use super::builtins::{self, Args, Builtin};
+use super::inventory::Change;
 use super::value::Value;
 use crate::guest::{Fault, Guest, State};
 
+const ADD_PATH: &str = "opa_value_add_path";
+const REMOVE_PATH: &str = "opa_value_remove_path";
 const MAX_RESULT_BYTES: usize = 32 << 20;
 /// Reserved in the image, so that an ordinary request does not have to grow the memory.
-const ROOM_FOR_A_REQUEST: u32 = 512 << 10;
+const ROOM_FOR_A_REQUEST: u32 = 2 << 20;
 
 /// The builtins of one module, by the ids it gave them.
 pub(super) type Builtins = Arc<HashMap<u32, (&'static str, Builtin)>>;
@@ -26,9 +31,12 @@ pub(crate) struct Scratch {
     in_builtin: bool,
 }
 
-/// The address of an evaluation context that has its data and lacks only its input.
+/// The addresses of an evaluation context that lacks only its input, and of its data.
 #[derive(Clone, Copy)]
-pub(super) struct Context(u32);
+pub(super) struct Context {
+    context: u32,
+    data: u32,
+}
 
 pub(crate) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     linker.func_wrap(
@@ -110,14 +118,41 @@ pub(super) async fn set_data(guest: &mut Guest, json: &str) -> Result<Context, F
         .call::<_, u32>("opa_malloc", ROOM_FOR_A_REQUEST)
         .await?;
     guest.call::<_, ()>("opa_heap_ptr_set", mark).await?;
-    Ok(Context(context))
+    Ok(Context { context, data })
+}
+
+pub(super) fn can_change_data(module: &Module) -> bool {
+    [ADD_PATH, REMOVE_PATH]
+        .iter()
+        .all(|name| module.get_export(name).is_some())
+}
+
+pub(super) async fn change_data(
+    guest: &mut Guest,
+    Context { data, .. }: Context,
+    change: &Change,
+) -> Result<(), Fault> {
+    let path = guest.parse("opa_json_parse", &[&change.path]).await?;
+    let code: u32 = match &change.object {
+        Some(json) => {
+            let object = guest.parse("opa_json_parse", &[json]).await?;
+            guest.call(ADD_PATH, (data, path, object)).await?
+        }
+        None => guest.call(REMOVE_PATH, (data, path)).await?,
+    };
+    match code {
+        0 => Ok(()),
+        _ => Err(Fault::Guest(format!(
+            "changing the inventory ended with error {code}"
+        ))),
+    }
 }
 
 /// The result set as JSON. `input` is JSON in pieces.
 pub(super) async fn evaluate(
     guest: &mut Guest,
     builtins: &Builtins,
-    Context(context): Context,
+    Context { context, .. }: Context,
     input: &[&str],
 ) -> Result<Vec<u8>, Fault> {
     guest.store.data_mut().rego.builtins = Some(builtins.clone());

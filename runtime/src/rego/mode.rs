@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use wasmgate_api::review::{Request, Status};
 use wasmgate_api::verdict::{Answer, Verdict};
 
+use super::inventory::{self, Objects};
 use crate::InventoryLayout;
 
 pub(super) enum Mode {
@@ -26,18 +27,20 @@ impl Mode {
         }
     }
 
-    pub(super) fn data(&self, inventory: Option<&str>) -> String {
-        let (mut data, key) = match self {
-            Self::Opa { settings } => (settings.clone(), "kubernetes"),
-            Self::Gatekeeper { .. } => (Map::new(), "inventory"),
+    pub(super) fn data(&self, objects: Option<&Objects>) -> String {
+        let mut data = match self {
+            Self::Opa { settings } => settings.clone(),
+            Self::Gatekeeper { .. } => Map::new(),
         };
-        let Some(inventory) = inventory else {
+        let Some(objects) = objects else {
             return Value::Object(data).to_string();
         };
+        let key = inventory::root(self.layout());
         data.remove(key);
         let comma = if data.is_empty() { "" } else { "," };
-        let rest = Value::Object(data).to_string();
-        format!("{{\"{key}\":{inventory}{comma}{}", &rest[1..])
+        let mut json = format!("{{\"{key}\":");
+        inventory::write(self.layout(), objects, &mut json);
+        json + comma + &Value::Object(data).to_string()[1..]
     }
 
     /// JSON in pieces, which are joined only in the guest's memory.
@@ -159,8 +162,14 @@ mod tests {
     fn the_inventory_replaces_a_setting_of_its_name() {
         let mode = opa(json!({"kubernetes": 1, "limit": 2}));
         assert_eq!(mode.data(None), r#"{"kubernetes":1,"limit":2}"#);
-        assert_eq!(mode.data(Some("{}")), r#"{"kubernetes":{},"limit":2}"#);
-        assert_eq!(gatekeeper().data(Some("{}")), r#"{"inventory":{}}"#);
+        assert_eq!(
+            mode.data(Some(&Objects::new())),
+            r#"{"kubernetes":{},"limit":2}"#
+        );
+        assert_eq!(
+            gatekeeper().data(Some(&Objects::new())),
+            r#"{"inventory":{"cluster":{},"namespace":{}}}"#
+        );
     }
 
     #[test]

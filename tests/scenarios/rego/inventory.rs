@@ -22,11 +22,11 @@ async fn both_modes_see_objects_come_and_go() {
         let module = workshop
             .build_rego(include_str!("policies/inventory.rego"), mode)
             .await;
-        policies[mode] = json!({"module": module, "contextAwareResources": kinds});
+        policies[mode] =
+            json!({"module": module, "contextAwareResources": kinds, "timeoutEvalSeconds": 30});
     }
     policies["unknown"] = policies["gatekeeper"].clone();
     policies["unknown"]["contextAwareResources"][0]["kind"] = "Unicorn".into();
-    policies["unknown"]["timeoutEvalSeconds"] = 30.into();
     let server = Server::start_with(&policies.to_string(), |server| {
         server.env("KUBECONFIG", api.kubeconfig());
     })
@@ -48,16 +48,47 @@ async fn both_modes_see_objects_come_and_go() {
         .await
         .unwrap();
     both_see("shop").await;
-    for name in ["a", "b"] {
+    let create = async |name: &str| {
         let pod = json!({"spec": {"containers": [{"name": "main", "image": "web"}]}});
         let template = json!({"metadata": {"name": name}, "template": pod});
         api.send("POST", TEMPLATES, &template).await.unwrap();
+    };
+    create("a").await;
+    both_see("default/a shop").await;
+
+    // More changes than are applied on top of an image, so these objects are in the next one.
+    let mut names = vec!["default/a".to_owned()];
+    for n in 100..240 {
+        create(&format!("m{n}")).await;
+        names.push(format!("default/m{n}"));
     }
-    both_see("default/a default/b shop").await;
+    both_see(&format!("{} shop", names.join(" "))).await;
     api.send("DELETE", &format!("{TEMPLATES}/a"), &json!({}))
         .await
         .unwrap();
-    both_see("default/b shop").await;
+    let hidden = json!({"metadata": {"labels": {"shown": null}}});
+    api.send("PATCH", "/api/v1/namespaces/shop", &hidden)
+        .await
+        .unwrap();
+    both_see(&names[1..].join(" ")).await;
+
+    let all_but_one = format!("{TEMPLATES}?fieldSelector=metadata.name!=m100");
+    api.send("DELETE", &all_but_one, &json!({})).await.unwrap();
+    both_see("default/m100").await;
+    api.send("DELETE", TEMPLATES, &json!({})).await.unwrap();
+    both_see("").await;
+    for n in 100..120 {
+        create(&format!("m{n}")).await;
+    }
+    let expected = names[1..21].join(" ");
+    both_see(&expected).await;
+    // Enough requests for the image to be renewed under them.
+    for _ in 0..100 {
+        assert_eq!(
+            message(&server.validate("gatekeeper", &request).await),
+            expected
+        );
+    }
 
     let response = server.validate("unknown", &request).await;
     assert_eq!(response["status"]["code"], 500);
@@ -72,7 +103,7 @@ async fn both_modes_see_objects_come_and_go() {
         "apiVersion": "policies.kubewarden.io/v1", "kind": "ClusterAdmissionPolicy",
         "metadata": {"name": "seen"}, "spec": spec,
     });
-    workshop.write("policy.yaml", &policy.to_string());
+    workshop.write("policy.yaml", policy.to_string());
     for (direction, kubeconfig) in [("record", api.kubeconfig()), ("replay", "missing".as_ref())] {
         let arguments =
             format!("run policy.yaml -r - --{direction}-host-capabilities-interactions calls.yml");
@@ -82,7 +113,7 @@ async fn both_modes_see_objects_come_and_go() {
             .env_remove("KUBERNETES_SERVICE_HOST");
         let output = run(command, &request.to_string()).await.success();
         assert!(
-            output.contains(r#""message":"default/b shop""#),
+            output.contains(&format!(r#""message":"{expected}""#)),
             "{direction}: {output}"
         );
     }

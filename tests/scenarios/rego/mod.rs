@@ -1,5 +1,6 @@
 //! Modules from other toolchains: Rego from `opa build`, judged by `opa eval`, and Go.
 
+mod broken;
 mod builtins;
 mod go;
 mod inventory;

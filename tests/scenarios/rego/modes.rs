@@ -66,6 +66,9 @@ async fn gatekeeper_verdicts_agree_with_opa_eval() {
         }
     }
 
+    let status = server.status().await.unwrap().to_string();
+    assert!(status.contains(r#""start":"cold""#), "{status}");
+
     let raw = server
         .post("/validate_raw/warm", &json!({"request": {}}))
         .await

@@ -10,12 +10,16 @@ use wasmgate_tests::{binary, require, run};
 pub(super) struct Workshop(TempDir);
 
 impl Workshop {
-    /// None, after reporting a skip, if `tool` is missing.
-    pub(super) fn with(tool: &str) -> Option<Self> {
-        require(tool).then(|| Self(TempDir::new().unwrap()))
+    pub(super) fn new() -> Self {
+        Self(TempDir::new().unwrap())
     }
 
-    pub(super) fn write(&self, name: &str, text: &str) {
+    /// None, after reporting a skip, if `tool` is missing.
+    pub(super) fn with(tool: &str) -> Option<Self> {
+        require(tool).then(Self::new)
+    }
+
+    pub(super) fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         std::fs::write(self.0.path().join(name), text).unwrap();
     }
 
@@ -29,7 +33,7 @@ impl Workshop {
     /// Gives `module` an execution mode, and returns the address of the result.
     pub(super) async fn annotate(&self, module: &str, mode: &str) -> String {
         let metadata = json!({"rules": [], "mutating": true, "executionMode": mode});
-        self.write("metadata.yml", &metadata.to_string());
+        self.write("metadata.yml", metadata.to_string());
         let arguments = format!("annotate {module} -m metadata.yml -o {mode}.wasm");
         run(self.command(binary(), &arguments), "").await.success();
         self.address(&format!("{mode}.wasm"))
@@ -53,7 +57,7 @@ impl Workshop {
 
     /// What OPA's own evaluator makes of a rule of the last package built. Null if undefined.
     pub(super) async fn opa_eval(&self, rule: &str, input: &Value, data: &Value) -> Value {
-        self.write("given.json", &data.to_string());
+        self.write("given.json", data.to_string());
         let arguments =
             format!("eval --stdin-input -d policy.rego -d given.json data.policy.{rule}");
         let output = run(self.command("opa", &arguments), &input.to_string())

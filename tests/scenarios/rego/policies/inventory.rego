@@ -9,6 +9,10 @@ seen contains sprintf("%s/%s", [namespace, name]) if data.kubernetes.podtemplate
 
 seen contains name if data.kubernetes.namespaces[name].metadata.labels.shown
 
+seen contains "an empty level" if data.inventory.namespace[_].v1.PodTemplate == {}
+
+seen contains "an empty level" if data.kubernetes.podtemplates[_] == {}
+
 violation contains {"msg": concat(" ", sort(seen))}
 
 main := {"response": {"uid": "", "allowed": false, "status": {"message": concat(" ", sort(seen))}}}
