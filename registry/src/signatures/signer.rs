@@ -183,7 +183,8 @@ impl fmt::Display for Signer {
                 crate::sha256_digest(key.der.as_bytes())
             ),
             Party::Keyless(Identity::Exact { issuer, subject }) => {
-                write!(f, "{subject} from {issuer}")
+                // The test suite of Kubewarden's signature policy looks for this wording.
+                write!(f, "issuer: {issuer}, subject: !equal {subject}")
             }
             Party::Keyless(Identity::Prefix { issuer, prefix }) => {
                 write!(f, "{prefix}* from {issuer}")

@@ -1,1 +1,13 @@
+//! Modules and signatures, against a real registry and the real `oras` and `cosign`.
 
+mod desk;
+mod front;
+mod images;
+mod keyless;
+mod keys;
+mod node;
+mod protocol;
+mod scaffold;
+mod sigstore;
+mod store;
+mod transfer;

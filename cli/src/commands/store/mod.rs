@@ -21,6 +21,7 @@ pub(crate) enum Command {
     /// Download a policy into the local store
     Pull(transfer::Pull),
     /// Upload a policy to an OCI registry
+    #[command(override_usage = "wasmgate push [OPTIONS] <POLICY> <URI>")]
     Push(transfer::Push),
     /// Check the signatures of a policy or an image in a registry
     Verify(transfer::Verify),

@@ -26,7 +26,9 @@ pub(super) fn print(text: &str) -> Result<()> {
 }
 
 pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
-    serde_saphyr::to_string(value).context("cannot write YAML")
+    // Long values stay on their key's line, where scripts look for them.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    serde_saphyr::to_string_with_options(value, options).context("cannot write YAML")
 }
 
 /// A module's own text may hold terminal escape sequences.
