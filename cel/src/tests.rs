@@ -43,10 +43,35 @@ fn endless_nesting_is_refused() {
         let error = evaluate(&(part.repeat(5_000) + "1"), &Value::Null).unwrap_err();
         assert!(error.contains("nested too deeply"), "{part}: {error}");
     }
+    let wrap = format!(".map(x, {}x{})", "[".repeat(50), "]".repeat(50));
+    let error = evaluate(&format!("[1]{} == []", wrap.repeat(100)), &Value::Null).unwrap_err();
+    assert!(error.contains("nested too deeply"), "{error}");
     let deepest = format!("{}1 == 249", "1+".repeat(248));
     assert_eq!(evaluate(&deepest, &Value::Null), Ok(true));
     let wide = "false || ".repeat(5_000) + "true";
     assert_eq!(evaluate(&wide, &Value::Null), Ok(true));
+}
+
+#[test]
+fn the_longest_chain_of_variables_fits_the_stack() {
+    struct Unused;
+    impl Cluster for Unused {
+        fn call(&self, _: &str, _: &[u8]) -> Result<Vec<u8>, String> {
+            Err("no lookup is expected".into())
+        }
+    }
+    let chain = |length: usize| {
+        let variables = (0..=length).map(|n| match n {
+            0 => json!({"name": "v0", "expression": "[]"}),
+            n => json!({"name": format!("v{n}"), "expression": format!("variables.v{}", n - 1)}),
+        });
+        let validations = json!([{"expression": format!("variables.v{length} == []")}]);
+        let spec = json!({"variables": Value::from_iter(variables), "validations": validations});
+        Policy::compile(&serde_json::from_value(spec).unwrap())
+    };
+    let judgement = chain(397).unwrap().judge(&Document::new("{}"), &Unused);
+    assert_eq!(judgement.outcome, Outcome::Admitted);
+    assert!(chain(398).unwrap_err().contains("nested too deeply"));
 }
 
 #[test]

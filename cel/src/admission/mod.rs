@@ -10,8 +10,7 @@ pub use self::spec::Spec;
 use self::spec::{FailurePolicy, Reason};
 use crate::compile::{Program, Scope};
 
-/// A variable can use those before it, so this bounds the depth of evaluation.
-const MAX_VARIABLES: usize = 256;
+const MAX_VARIABLES: usize = 1000;
 
 #[derive(Debug)]
 pub struct Policy {

@@ -1,7 +1,7 @@
 //! Calls whose arguments are not plain values: `has`, comprehensions, bindings and optionals.
 
 use super::types::{self, Type};
-use super::{Compiled, Compiler};
+use super::{Compiled, Compiler, Local};
 use crate::error::{Mistake, mistake};
 use crate::eval::{Fold, Loop, Node};
 use crate::syntax::{Expr, Form, Literal};
@@ -57,9 +57,16 @@ impl<'s> Compiler<'_, 's> {
         Ok((node, Type::named("bool")))
     }
 
+    /// Call it after compiling what the name stands for.
+    fn declare(&mut self, name: &Expr<'s>, kind: Type) -> Result<(), Mistake> {
+        let (name, depth) = (local_name(name)?, self.depth);
+        self.locals.push(Local { name, kind, depth });
+        Ok(())
+    }
+
     fn bind(&mut self, name: &Expr<'s>, value: &Expr<'s>, body: &Expr<'s>) -> Compiled {
         let (value, bound) = self.expr(value)?;
-        self.locals.push((local_name(name)?, bound));
+        self.declare(name, bound)?;
         let (body, yields) = self.expr(body)?;
         self.locals.pop();
         Ok((Node::Bind(Box::new([value, body])), yields))
@@ -92,8 +99,7 @@ impl<'s> Compiler<'_, 's> {
         wrap: bool,
     ) -> Compiled {
         let (of, optional) = self.typed(of, "optional")?;
-        self.locals
-            .push((local_name(name)?, optional.unwrapped().clone()));
+        self.declare(name, optional.unwrapped().clone())?;
         let (body, yields) = match wrap {
             true => self.expr(body).map(|(n, t)| (n, t.inside("optional")))?,
             false => self.typed(body, "optional")?,
@@ -130,7 +136,7 @@ impl<'s> Compiler<'_, 's> {
         }
         let outer = self.locals.len();
         for (name, kind) in names.iter().zip([first.clone(), value]) {
-            self.locals.push((local_name(name)?, kind));
+            self.declare(name, kind)?;
         }
         let filter = match steps {
             [filter, _] => Some(self.typed(filter, "bool")?.0),

@@ -15,6 +15,7 @@ pub struct Program {
     pub(crate) root: Node,
     yields: Type,
     uses_authorizer: bool,
+    depth: usize,
 }
 
 /// The names that an expression may use besides the request's.
@@ -52,6 +53,7 @@ impl Program {
                 scope,
                 locals: Vec::new(),
                 uses_authorizer: false,
+                depth: 0,
             };
             let (root, yields) = compiler.expr(&syntax::parse(source)?)?;
             if !wanted.is_empty() && yields.name != "any" && !wanted.contains(&yields.name) {
@@ -66,6 +68,7 @@ impl Program {
                 root,
                 yields,
                 uses_authorizer: compiler.uses_authorizer,
+                depth: compiler.depth,
             })
         };
         compile().map_err(|mistake| mistake.locate(source))
@@ -77,15 +80,36 @@ type Compiled = Result<(Node, Type), Mistake>;
 struct Compiler<'a, 's> {
     scope: Scope<'a>,
     /// The names bound by the macros around the current expression, outermost first.
-    locals: Vec<(&'s str, Type)>,
+    locals: Vec<Local<'s>>,
     uses_authorizer: bool,
+    /// Of the deepest part of the current expression so far, counting what its names stand for.
+    depth: usize,
 }
+
+struct Local<'s> {
+    name: &'s str,
+    kind: Type,
+    depth: usize,
+}
+
+/// Bounds both the recursion of evaluation and the nesting of the values that it builds.
+const MAX_DEPTH: usize = 400;
 
 const TYPE_NAMES: &str = "bool bytes double int list map null_type optional_type string type uint \
                           google.protobuf.Duration google.protobuf.Timestamp net.CIDR net.IP";
 
 impl<'s> Compiler<'_, 's> {
     fn expr(&mut self, expr: &Expr<'s>) -> Compiled {
+        let siblings = std::mem::take(&mut self.depth);
+        let compiled = self.form(expr)?;
+        self.depth = siblings.max(self.depth + 1);
+        if self.depth > MAX_DEPTH {
+            return mistake(expr.at, "nested too deeply, counting the variables it uses");
+        }
+        Ok(compiled)
+    }
+
+    fn form(&mut self, expr: &Expr<'s>) -> Compiled {
         if let Some(known) = self.named(expr)? {
             return Ok(known);
         }
@@ -118,8 +142,9 @@ impl<'s> Compiler<'_, 's> {
             return Ok(None);
         };
         let (first, rest) = name.split_once('.').unwrap_or((&name, ""));
-        if let Some(index) = self.locals.iter().rposition(|local| local.0 == first) {
-            let local = (Node::Local(index), self.locals[index].1.clone());
+        if let Some(index) = self.locals.iter().rposition(|local| local.name == first) {
+            self.depth = self.locals[index].depth;
+            let local = (Node::Local(index), self.locals[index].kind.clone());
             return Ok(rest.is_empty().then_some(local));
         }
         if first == "variables" && !rest.is_empty() && !rest.contains('.') {
@@ -142,18 +167,19 @@ impl<'s> Compiler<'_, 's> {
         Ok(Some((Node::Global(global), Type::named(kind))))
     }
 
-    fn variable(&self, at: usize, name: &str) -> Compiled {
+    fn variable(&mut self, at: usize, name: &str) -> Compiled {
         let variables = self.scope.variables;
         let Some(index) = variables.iter().position(|variable| variable.0 == name) else {
             return mistake(at, format!("no variable '{name}' is defined before this"));
         };
+        self.depth = variables[index].1.depth;
         Ok(match &variables[index].1 {
             // Inlined, so that a pattern kept in a variable is compiled at load too.
             Program {
                 root: Node::Constant(literal),
                 ..
             } => constant(literal),
-            Program { yields, .. } => (Node::Variable(index), yields.clone()),
+            Program { yields, .. } => (Node::Variable(index), yields.as_variable()),
         })
     }
 

@@ -70,6 +70,14 @@ impl Type {
         matches!(self.name, "dyn" | "any")
     }
 
+    /// The API server forgets the type of a variable unless it is one of CEL's basic ones.
+    pub(super) fn as_variable(&self) -> Self {
+        if self.name == "optional" || self.name.starts_with(char::is_uppercase) {
+            return Self::named("any");
+        }
+        Self::new(self.name, self.of.iter().map(Self::as_variable).collect())
+    }
+
     /// What an optional holds, or else the type itself.
     pub(super) fn unwrapped(&self) -> &Self {
         match (self.name, &*self.of) {

@@ -46,6 +46,17 @@ impl Lookups {
         self.complete.contains(&(api_version.into(), kind.into()))
     }
 
+    fn inventory_source(&self, grants: &Grants) -> &dyn HostCalls {
+        let mut granted = grants.resources.iter();
+        let lacking = granted.find(|kind| !self.is_complete(&kind.api_version, &kind.kind));
+        match (lacking, &self.cluster) {
+            (Some(_), Some(cluster)) => return &**cluster,
+            (Some(kind), None) => doubt(lacks_all(&kind.kind)),
+            (None, _) => {}
+        }
+        &*self.files
+    }
+
     async fn kubernetes(&self, call: HostCall<'_>) -> Result<Vec<u8>, String> {
         let Query {
             api_version,
@@ -93,14 +104,13 @@ impl HostCalls for Lookups {
         layout: InventoryLayout,
         known: Option<u64>,
     ) -> BoxFuture<'a, Result<Option<Inventory>, String>> {
-        let mut granted = grants.resources.iter();
-        let lacking = granted.find(|kind| !self.is_complete(&kind.api_version, &kind.kind));
-        match (lacking, &self.cluster) {
-            (Some(_), Some(cluster)) => return cluster.inventory(grants, layout, known),
-            (Some(kind), None) => doubt(lacks_all(&kind.kind)),
-            (None, _) => {}
-        }
-        self.files.inventory(grants, layout, known)
+        self.inventory_source(grants)
+            .inventory(grants, layout, known)
+    }
+
+    /// Unlike `inventory`, this is called for every evaluation, and on that evaluation's own task.
+    fn inventory_version(&self, grants: &Grants) -> Option<u64> {
+        self.inventory_source(grants).inventory_version(grants)
     }
 }
 
@@ -142,5 +152,38 @@ impl wasmgate_cel::Cluster for ForCel<'_> {
             .block_on(watch(async { self.host.call(call).await }));
         self.doubt.replace(self.doubt().or(doubt));
         reply
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wasmgate_api::capability::ContextResource;
+    use wasmgate_capabilities::{Capabilities, Cluster, Options};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_rego_inventory_is_in_doubt_unless_its_kinds_were_given() {
+        let files = Options {
+            cluster: Cluster::Objects(Vec::new()),
+            ..Options::default()
+        };
+        let lookups = Lookups {
+            files: Arc::new(Capabilities::new(files)),
+            complete: [("v1".into(), "Service".into())].into(),
+            cluster: None,
+        };
+        for (kind, expected) in [("Service", None), ("Pod", Some(lacks_all("Pod")))] {
+            let granted = ContextResource {
+                api_version: "v1".into(),
+                kind: kind.into(),
+            };
+            let grants = Grants {
+                resources: [granted].into(),
+                ..Grants::default()
+            };
+            let (_, doubt) = watch(async { lookups.inventory_version(&grants) }).await;
+            assert_eq!(doubt, expected);
+        }
     }
 }

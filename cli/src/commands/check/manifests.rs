@@ -180,6 +180,22 @@ pub(super) fn flaw(object: &Value) -> Option<(Vec<&str>, String)> {
             ));
         }
     }
+    // No rule would match a mistyped kind, which would then pass unchecked.
+    let (api_version, kind) = type_of(object);
+    for (key, word, punctuation) in [("apiVersion", api_version, "-./"), ("kind", kind, "-")] {
+        if !word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+        {
+            return Some((vec![key], format!("{word:?} is not a valid {key}")));
+        }
+    }
+    if !api_version.contains('.') && !kind.starts_with(char::is_uppercase) {
+        return Some((
+            vec!["kind"],
+            format!("the kind {kind} needs a capital letter"),
+        ));
+    }
     let metadata = &object["metadata"];
     let mut texts = vec![
         (vec!["metadata", "name"], &metadata["name"]),

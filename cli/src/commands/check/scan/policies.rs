@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use wasmgate_api::capability::{ContextResource, Grants, HostCapabilities};
 use wasmgate_api::config::Mode;
 use wasmgate_api::crd;
-use wasmgate_api::matching::{Matcher, Owner};
+use wasmgate_api::matching::{Matcher, Owner, Rule};
 use wasmgate_cel::admission;
 
 use super::super::files::Problem;
@@ -155,6 +155,11 @@ impl Native {
 
 impl Binding {
     fn new(policy: &Manifest, binding: &Manifest) -> Result<Self, Problem> {
+        only_known(
+            binding,
+            &[],
+            "policyName paramRef matchResources validationActions",
+        )?;
         let actions: Vec<String> = field(binding, &["validationActions"])?;
         let has = |action: &str| actions.iter().any(|given| given == action);
         if actions.is_empty()
@@ -202,15 +207,66 @@ fn compile(
 }
 
 fn matcher(manifest: &Manifest, at: &str) -> Result<Matcher, Problem> {
+    let known = "resourceRules excludeResourceRules matchPolicy namespaceSelector objectSelector";
+    only_known(manifest, &[at], known)?;
+    for selector in ["namespaceSelector", "objectSelector"] {
+        only_known(manifest, &[at, selector], "matchLabels matchExpressions")?;
+    }
     Ok(Matcher {
         owner: Owner::Kubernetes,
-        rules: field(manifest, &[at, "resourceRules"])?,
-        exclude_rules: field(manifest, &[at, "excludeResourceRules"])?,
+        rules: rules(manifest, at, "resourceRules")?,
+        exclude_rules: rules(manifest, at, "excludeResourceRules")?,
         match_policy: field(manifest, &[at, "matchPolicy"])?,
         namespace_selector: field(manifest, &[at, "namespaceSelector"])?,
         object_selector: field(manifest, &[at, "objectSelector"])?,
         conditions: Vec::new(),
     })
+}
+
+/// A cluster refuses a faulty rule. Here it would quietly match nothing.
+fn rules(manifest: &Manifest, at: &str, name: &str) -> Result<Vec<Rule>, Problem> {
+    const OPERATIONS: [&str; 5] = ["CREATE", "UPDATE", "DELETE", "CONNECT", "*"];
+    let rules: Vec<Rule> = field(manifest, &[at, name])?;
+    for (index, rule) in rules.iter().enumerate() {
+        let lists = [
+            &rule.api_groups,
+            &rule.api_versions,
+            &rule.resources,
+            &rule.operations,
+        ];
+        let cause = if lists.iter().any(|list| list.is_empty()) {
+            "needs apiGroups, apiVersions, resources and operations"
+        } else if rule
+            .operations
+            .iter()
+            .any(|given| !OPERATIONS.contains(&&**given))
+        {
+            "an operation is CREATE, UPDATE, DELETE, CONNECT or *"
+        } else {
+            continue;
+        };
+        return Err(problem(
+            manifest,
+            &format!("spec.{at}.{name}[{index}]"),
+            cause,
+        ));
+    }
+    Ok(rules)
+}
+
+fn only_known(manifest: &Manifest, path: &[&str], known: &str) -> Result<(), Problem> {
+    let fields: Map<String, Value> = field(manifest, path)?;
+    match fields
+        .keys()
+        .find(|key| !known.split(' ').any(|name| name == *key))
+    {
+        Some(key) => Err(problem(
+            manifest,
+            &[&["spec"], path, &[key]].concat().join("."),
+            "is not a known field",
+        )),
+        None => Ok(()),
+    }
 }
 
 /// A field of the `spec`, or its default.

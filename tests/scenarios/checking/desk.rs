@@ -1,0 +1,157 @@
+//! A folder to work in, and the binary run there.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use wasmgate_tests::{Output, binary, repository, run};
+
+pub(super) struct Desk(TempDir);
+
+/// The outcome of `scan -o json`.
+#[derive(Debug)]
+pub(super) struct Scanned {
+    pub code: i32,
+    pub report: Value,
+}
+
+impl Desk {
+    pub(super) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(super) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+        self
+    }
+
+    /// `args` are separated by spaces.
+    pub(super) fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(binary());
+        command
+            .args(args.split(' '))
+            .current_dir(&self.0)
+            .env("XDG_CONFIG_HOME", self.path(".config"))
+            .env("XDG_CACHE_HOME", cache())
+            .env("KUBECONFIG", self.path("no-kubeconfig"))
+            .env("NO_PROXY", "127.0.0.1")
+            .env_remove("KUBERNETES_SERVICE_HOST");
+        command
+    }
+
+    pub(super) async fn run(&self, args: &str) -> Output {
+        run(self.command(args), "").await
+    }
+
+    pub(super) async fn scan(&self, args: &str) -> Scanned {
+        self.run(&format!("scan {args} -o json")).await.into()
+    }
+}
+
+impl From<Output> for Scanned {
+    fn from(output: Output) -> Self {
+        let report = serde_json::from_str(&output.stdout);
+        Self {
+            report: report.unwrap_or_else(|error| panic!("{error}: {output:?}")),
+            code: output.code.unwrap(),
+        }
+    }
+}
+
+impl Scanned {
+    pub(super) fn results(&self) -> &[Value] {
+        self.report["results"].as_array().unwrap()
+    }
+
+    /// Each result as `NAME POLICY RESULT`.
+    pub(super) fn verdicts(&self) -> Vec<String> {
+        let line = |result: &Value| {
+            ["name", "policy", "result"]
+                .map(|key| text(&result[key]))
+                .join(" ")
+        };
+        self.results().iter().map(line).collect()
+    }
+
+    /// Each error as `FILE:LINE: MESSAGE`, one to a line.
+    pub(super) fn errors(&self) -> String {
+        let errors = self.report["errors"].as_array().unwrap().iter();
+        let line = |e: &Value| {
+            format!(
+                "{}:{}: {}\n",
+                text(&e["file"]),
+                e["line"],
+                text(&e["message"])
+            )
+        };
+        errors.map(line).collect()
+    }
+}
+
+/// Shared by the tests, so that each module is compiled once.
+pub(super) fn cache() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("checking-cache")
+}
+
+pub(super) fn fixture(name: &str) -> String {
+    std::fs::read_to_string(repository().join("tests/scenarios/checking").join(name)).unwrap()
+}
+
+pub(super) fn objects(yaml: &str) -> Vec<Value> {
+    let documents = wasmgate_api::yaml::documents(yaml.as_bytes()).unwrap();
+    documents
+        .into_iter()
+        .map(|document| document.value)
+        .collect()
+}
+
+/// JSON values one after another, which is a way to write many objects to a file.
+pub(super) fn stream<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
+    objects
+        .into_iter()
+        .map(|object| format!("{object}\n"))
+        .collect()
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(super) fn everything() -> Value {
+    json!([{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["CREATE"]}])
+}
+
+/// A ValidatingAdmissionPolicy and its binding. It matches everything unless `spec` says otherwise.
+pub(super) fn native(name: &str, mut spec: Value, mut binding: Value) -> [Value; 2] {
+    let fields = spec.as_object_mut().unwrap();
+    fields
+        .entry("matchConstraints")
+        .or_insert(json!({"resourceRules": everything()}));
+    let fields = binding.as_object_mut().unwrap();
+    fields.entry("validationActions").or_insert(json!(["Deny"]));
+    fields.insert("policyName".into(), name.into());
+    [("", spec), ("Binding", binding)].map(|(suffix, spec)| {
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": format!("ValidatingAdmissionPolicy{suffix}"),
+            "metadata": {"name": name},
+            "spec": spec,
+        })
+    })
+}
+
+/// The same, for one expression.
+pub(super) fn rule(name: &str, expression: &str) -> String {
+    stream(&native(
+        name,
+        json!({"validations": [{"expression": expression}]}),
+        json!({}),
+    ))
+}

@@ -1,0 +1,203 @@
+//! What `scan` decides, and what it admits that it cannot.
+
+use serde_json::{Value, json};
+
+use super::desk::{Desk, everything, native, rule, stream, text};
+
+fn pod() -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": {"containers": [{"name": "a", "image": "a"}]}})
+}
+
+fn object(kind: &str, metadata: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": metadata})
+}
+
+fn ours(name: &str, mut spec: Value) -> Value {
+    spec["rules"] = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}]);
+    json!({"apiVersion": "policies.kubewarden.io/v1", "kind": "ClusterAdmissionPolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+fn cel(name: &str, expression: &str, mut spec: Value) -> Value {
+    spec["module"] = "builtin://cel".into();
+    spec["settings"] = json!({"validations": [{"expression": expression}]});
+    ours(name, spec)
+}
+
+/// Adds the variable `name` to a Pod, once its ServiceAccount has been read.
+fn injector(name: &str, value: &str) -> Value {
+    let spec = json!({
+        "module": "builtin://inject-env",
+        "mutating": true,
+        "contextAwareResources": [{"apiVersion": "v1", "kind": "ServiceAccount"}],
+        "settings": {"whenAnnotation": "role", "env": [{"name": "WHO", "value": value}]},
+    });
+    ours(name, spec)
+}
+
+#[tokio::test]
+async fn mutations_run_in_order_before_validations_or_leave_them_undecided() {
+    let desk = Desk::new();
+    let first_wins =
+        "object.spec.containers[0].?env.orValue([]) == [{'name': 'WHO', 'value': 'first'}]";
+    let policies = [
+        cel("a-check", first_wins, json!({})),
+        injector("c", "second"),
+        injector("b", "first"),
+    ];
+    let account = object(
+        "ServiceAccount",
+        json!({"name": "default", "annotations": {"role": "x"}}),
+    );
+    desk.write("pod.json", pod().to_string())
+        .write("policies.json", stream(&policies))
+        .write("account.json", account.to_string());
+
+    let decided = desk
+        .scan("pod.json -p policies.json --context account.json")
+        .await;
+    assert_eq!(
+        decided.verdicts(),
+        ["web a-check pass", "web b pass", "web c pass"]
+    );
+    assert_eq!(decided.code, 0);
+
+    let unsure = desk.scan("pod.json -p policies.json").await;
+    assert_eq!(
+        unsure.verdicts(),
+        ["web a-check skip", "web b skip", "web c skip"]
+    );
+    assert_eq!(unsure.code, 2);
+    assert!(
+        text(&unsure.results()[1]["message"])
+            .contains("ServiceAccount default; give it with --context")
+    );
+}
+
+#[tokio::test]
+async fn only_what_would_block_sets_the_exit_code() {
+    let desk = Desk::new();
+    desk.write("pod.json", pod().to_string());
+    let warns = native(
+        "p",
+        json!({"validations": [{"expression": "false"}]}),
+        json!({"validationActions": ["Warn", "Audit"]}),
+    );
+    for (policy, result, code) in [
+        (cel("p", "false", json!({})).to_string(), "fail", 1),
+        (
+            cel("p", "false", json!({"mode": "warn"})).to_string(),
+            "warn",
+            0,
+        ),
+        (
+            cel("p", "false", json!({"mode": "monitor"})).to_string(),
+            "warn",
+            0,
+        ),
+        (
+            cel("p", "object.gone == 1", json!({})).to_string(),
+            "error",
+            1,
+        ),
+        (
+            cel("p", "object.gone == 1", json!({"failurePolicy": "Ignore"})).to_string(),
+            "error",
+            0,
+        ),
+        (stream(&warns), "warn", 0),
+        (
+            rule(
+                "p",
+                "object.spec.volumes[0].name.startsWith('kube-api-access-')",
+            ),
+            "pass",
+            0,
+        ),
+        (
+            rule("p", "authorizer.path('/').check('get').allowed()"),
+            "skip",
+            2,
+        ),
+    ] {
+        desk.write("policy.json", &policy);
+        let scanned = desk.scan("pod.json -p policy.json").await;
+        assert_eq!(
+            (scanned.verdicts(), scanned.code),
+            (vec![format!("web p {result}")], code),
+            "{policy}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn namespaces_and_parameters_come_from_the_context() {
+    let desk = Desk::new();
+    let spec = json!({"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}, "validations": [{"expression": "false"}]});
+    let binding = json!({
+        "paramRef": {"selector": {}, "parameterNotFoundAction": "Allow"},
+        "matchResources": {"namespaceSelector": {"matchLabels": {"tier": "gold"}}},
+    });
+    desk.write("pod.json", pod().to_string())
+        .write("policy.json", stream(&native("p", spec, binding)))
+        .write(
+            "gold.json",
+            object(
+                "Namespace",
+                json!({"name": "shop", "labels": {"tier": "gold"}}),
+            )
+            .to_string(),
+        )
+        .write(
+            "plain.json",
+            object("Namespace", json!({"name": "shop"})).to_string(),
+        )
+        .write(
+            "one.json",
+            object("ConfigMap", json!({"name": "limits"})).to_string(),
+        )
+        .write(
+            "none.yaml",
+            "{apiVersion: v1, kind: ConfigMapList, items: []}",
+        );
+    for (context, verdicts, code) in [
+        ("one.json", &["web p skip"][..], 2),
+        ("gold.json", &["web p skip"], 2),
+        ("plain.json", &[], 0),
+        ("gold.json --context none.yaml", &["web p pass"], 0),
+        ("gold.json --context one.json", &["web p fail"], 1),
+    ] {
+        let scanned = desk
+            .scan(&format!(
+                "pod.json -n shop -p policy.json --context {context}"
+            ))
+            .await;
+        assert_eq!(scanned.verdicts(), verdicts, "{context}");
+        assert_eq!(scanned.code, code, "{context}");
+    }
+}
+
+#[tokio::test]
+async fn a_definition_gives_a_custom_resource_its_name_scope_and_defaults() {
+    let desk = Desk::new();
+    let schema = json!({"properties": {"spec": {"properties": {"legs": {"default": 4}}}}});
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "mice.example.com"},
+        "spec": {
+            "group": "example.com", "scope": "Cluster", "names": {"kind": "Mouse", "plural": "mice"},
+            "versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}, {"name": "v2"}],
+        },
+    });
+    let mouse = |version| json!({"apiVersion": format!("example.com/{version}"), "kind": "Mouse", "metadata": {"name": version}, "spec": {}});
+    let mut rules = everything();
+    json_patch::merge(
+        &mut rules[0],
+        &json!({"resources": ["mice"], "apiVersions": ["v1"], "scope": "Cluster"}),
+    );
+    let spec = json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "object.spec.legs == 4"}]});
+    desk.write("all.json", stream(&[definition, mouse("v1"), mouse("v2")]))
+        .write("policy.json", stream(&native("p", spec, json!({}))));
+    assert_eq!(
+        desk.scan("all.json -p policy.json").await.verdicts(),
+        ["v1 p pass", "v2 p skip"]
+    );
+}
