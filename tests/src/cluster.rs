@@ -45,6 +45,8 @@ impl Cluster {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env("KUBECONFIG", &self.kubeconfig);
+        // kubectl would otherwise leave a folder in the user's home for every port we use.
+        command.env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
         command
     }
 
