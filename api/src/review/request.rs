@@ -1,6 +1,6 @@
 //! Reads a request's envelope and keeps its objects as the bytes they came in.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, error::Category, value::RawValue};
@@ -93,6 +93,26 @@ impl Request {
         self.envelope.as_ref()
     }
 
+    /// Whether it carries a Secret, in which case nothing that a policy says of it is logged.
+    pub fn holds_secret(&self) -> bool {
+        self.envelope().is_some_and(|envelope| {
+            envelope.kind.group.is_empty() && envelope.kind.kind == "Secret"
+        })
+    }
+
+    /// What may be logged of a policy's words about this request. SDKs quote the whole request when
+    /// they cannot decode it, so the text is cut where JSON begins.
+    pub fn loggable<'a>(&self, text: &'a str) -> &'a str {
+        if self.holds_secret() {
+            return "(withheld, as the request holds a Secret)";
+        }
+        let json = ["{\"", "{\\\""]
+            .iter()
+            .filter_map(|opening| text.find(opening))
+            .min();
+        &text[..text.floor_char_boundary(json.unwrap_or(usize::MAX).min(2048))]
+    }
+
     fn raw(value: &RawValue) -> Self {
         #[derive(Deserialize)]
         struct Identified {
@@ -122,6 +142,9 @@ impl Request {
             namespace: optional("namespace", fields.namespace)?,
         };
         optional::<bool>("dryRun", fields.dry_run)?;
+        optional::<GroupVersionResource>("requestResource", fields.request_resource)?;
+        optional::<String>("requestSubResource", fields.request_sub_resource)?;
+        field::<UserInfo>("userInfo", fields.user_info)?;
         let user_info = without_nulls("userInfo", fields.user_info)?;
 
         // Null fields are left out: SDKs cannot decode some of them, and Rego finds null truthy.
@@ -183,6 +206,15 @@ struct Fields<'a> {
     old_object: Option<&'a RawValue>,
     dry_run: Option<&'a RawValue>,
     options: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "only its shape is checked")]
+struct UserInfo {
+    username: Option<String>,
+    uid: Option<String>,
+    groups: Option<Vec<String>>,
+    extra: Option<BTreeMap<String, Option<Vec<String>>>>,
 }
 
 fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, RequestError> {

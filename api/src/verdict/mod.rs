@@ -38,6 +38,8 @@ pub enum Verdict {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// What a refusal says in place of the message and code 500. A group has its own form.
+    pub refusal: Option<Box<Status>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -80,6 +82,7 @@ impl Failure {
         Self {
             kind,
             message: message.into(),
+            refusal: None,
         }
     }
 
@@ -110,7 +113,11 @@ impl FailureKind {
 /// The outcome as it is, with no mode, mutation limit or custom message: what `/audit` gives.
 pub fn unenforced(uid: &str, outcome: Outcome) -> AdmissionResponse {
     let answer = outcome.unwrap_or_else(|failure| Answer {
-        status: Some(Status::new(failure.message, Some(500))),
+        status: Some(
+            failure
+                .refusal
+                .map_or_else(|| Status::new(failure.message, Some(500)), |status| *status),
+        ),
         ..Answer::default()
     });
     let patch = match &answer.verdict {

@@ -115,7 +115,7 @@ async fn respond(
         Origin::Set => route.enforcement.respond_validating(id, uid, outcome),
         Origin::Audit => verdict::unenforced(uid, outcome),
     };
-    evaluate::record(&span, &response);
+    evaluate::record(&span, request, &response);
     response
 }
 

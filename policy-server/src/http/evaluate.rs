@@ -8,7 +8,7 @@ use std::{
 use tracing::{Span, field::Empty};
 use wasmgate_api::{
     config::Mode,
-    review::{AdmissionResponse, Request},
+    review::{AdmissionResponse, Request, Status},
     text,
     verdict::{self, Answer, FailureKind, Outcome},
 };
@@ -17,7 +17,7 @@ use wasmgate_runtime::{Call, Evaluation};
 use crate::{App, live::Route, metrics::Observation};
 
 /// How long a call with no deadline of its own waits for a policy's first load.
-const LOAD_WAIT: Duration = Duration::from_secs(10);
+const LOAD_WAIT: Duration = Duration::from_secs(30);
 
 static HOST: LazyLock<String> =
     LazyLock::new(|| std::env::var("HOSTNAME").unwrap_or_else(|_| "unknown".into()));
@@ -86,7 +86,8 @@ fn report(app: &App, route: &Route, request: &Request, origin: Origin, outcome: 
             tracing::warn!(
                 policy_id,
                 admitted,
-                error = failure.message,
+                cause = failure.kind.as_str(),
+                error = request.loggable(&failure.message),
                 "the policy gave no verdict"
             );
         }
@@ -95,10 +96,17 @@ fn report(app: &App, route: &Route, request: &Request, origin: Origin, outcome: 
         && route.enforcement.mode == Mode::Monitor
         && tracing::enabled!(tracing::Level::INFO)
     {
-        // A patch can hold a Secret's data.
+        let full = verdict::unenforced(request.uid(), outcome.clone());
+        let status = full
+            .message()
+            .map(|message| Status::new(request.loggable(message), full.code()));
+        // These can all hold the object's data.
         let response = AdmissionResponse {
+            status,
             patch: None,
-            ..verdict::unenforced(request.uid(), outcome.clone())
+            warnings: None,
+            audit_annotations: None,
+            ..full
         };
         let response = serde_json::to_string(&response).unwrap_or_default();
         let allowed_to_mutate = route.enforcement.allowed_to_mutate;
@@ -147,17 +155,14 @@ pub(super) fn span(policy_id: &str, request: &Request, origin: Origin) -> Span {
     }
 }
 
-pub(super) fn record(span: &Span, response: &AdmissionResponse) {
+pub(super) fn record(span: &Span, request: &Request, response: &AdmissionResponse) {
     if !span.is_disabled() {
         tracing::record_all!(
             span,
             allowed = response.allowed,
             mutated = response.patch.is_some(),
             response_code = response.code(),
-            response_message = response
-                .message()
-                .map(|message| text::shorten(message, 1024))
-                .as_deref(),
+            response_message = response.message().map(|message| request.loggable(message)),
         );
     }
 }

@@ -79,6 +79,8 @@ pub(super) fn start(
         loop {
             tokio::select! {
                 Ok(()) = readings.changed() => loader.configure(readings.borrow_and_update().clone()),
+                // Sets and the state of images change with time alone.
+                () = tokio::time::sleep(Duration::from_secs(10)) => loader.refresh(),
                 _ = inbox.recv_many(&mut batch, 256) => {
                     batch.drain(..).for_each(|(id, ticket, news)| loader.hear(&id, ticket, news));
                 }
@@ -183,6 +185,12 @@ impl Loader {
         *route = Arc::new(slot.route(id));
     }
 
+    fn refresh(&mut self) {
+        for (id, place) in &mut self.places {
+            place.route = Arc::new(place.slot.route(id));
+        }
+    }
+
     fn publish(&self) {
         let (previous, config) = (self.live.current(), &self.reading.config);
         let mut set = PolicySet {
@@ -279,6 +287,14 @@ impl Job {
                 let policy = runtime
                     .reload(&serving.policy, &self.id, &entry, services)
                     .await;
+                if let Err(error) = &policy {
+                    served_revision = None;
+                    tracing::error!(
+                        policy_id = self.id,
+                        error = error.to_string(),
+                        "the last good revision does not load with the narrowed grants"
+                    );
+                }
                 self.tell(News::StandIn(policy.ok().map(|policy| Loaded {
                     entry,
                     policy,

@@ -1,8 +1,9 @@
 //! One immutable set of policies, as requests see it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use wasmgate_api::{
@@ -12,6 +13,8 @@ use wasmgate_api::{
 use wasmgate_runtime::Policy;
 
 use crate::metrics::PolicyMetrics;
+
+const CARRY_OVER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct PolicySet {
@@ -34,8 +37,8 @@ pub(crate) struct Route {
 
 pub(crate) struct Members {
     pub(crate) routes: Arc<[Arc<Route>]>,
-    /// Whether the configuration has all of them.
-    complete: bool,
+    /// Since when the configuration has lacked one of them.
+    incomplete_since: Option<Instant>,
 }
 
 /// How far loading has come, from the point of view of readiness. The worst policy counts.
@@ -71,18 +74,20 @@ impl Route {
 }
 
 impl PolicySet {
-    /// Adds a set. A member that the configuration lacks answers as it did in `previous`, since
-    /// files can arrive in any order; if it never did, it fails and the set denies.
+    /// Adds a set. A member that the configuration lacks fails, and so the set denies. Files can
+    /// arrive in any order, though, so for a minute it answers as it did in `previous`.
     pub(super) fn add_set(&mut self, name: &str, ids: &[String], previous: &PolicySet) {
-        let earlier = previous
-            .sets
-            .get(name)
+        let earlier = previous.sets.get(name);
+        let since = earlier
+            .and_then(|members| members.incomplete_since)
+            .unwrap_or_else(Instant::now);
+        let earlier = earlier
+            .filter(|_| since.elapsed() < CARRY_OVER)
             .map_or(&[][..], |members| &members.routes);
-        let mut routes: Vec<Arc<Route>> = Vec::new();
-        let (mut seen, mut complete) = (std::collections::HashSet::new(), true);
+        let (mut routes, mut seen, mut incomplete_since) = (Vec::new(), HashSet::new(), None);
         for id in ids.iter().filter(|id| seen.insert(*id)) {
             routes.push(self.policies.get(id).cloned().unwrap_or_else(|| {
-                complete = false;
+                incomplete_since = Some(since);
                 self.warnings
                     .push(format!("set {name:?}: there is no policy {id:?}"));
                 let earlier = earlier.iter().find(|route| route.id == *id);
@@ -93,7 +98,7 @@ impl PolicySet {
             name.to_owned(),
             Members {
                 routes: routes.into(),
-                complete,
+                incomplete_since,
             },
         );
     }
@@ -114,7 +119,10 @@ impl PolicySet {
     }
 
     pub(crate) fn status(&self) -> ServerStatus {
-        let complete = self.sets.iter().filter(|(_, members)| members.complete);
+        let complete = self
+            .sets
+            .iter()
+            .filter(|(_, members)| members.incomplete_since.is_none());
         let policies = self
             .policies
             .iter()

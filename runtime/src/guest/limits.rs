@@ -4,23 +4,36 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use wasmtime::ResourceLimiter;
 
-use super::Fault;
+use super::{Client, Fault, Setup};
 use crate::sandbox::{MAX_TABLE_ELEMENTS, Sandbox};
 
 /// Growth that is always granted, so that a greedy policy cannot fail a modest one.
 const OWN_GROWTH: usize = 16 << 20;
 /// Growth beyond that comes out of a common stock, the size of this many full instances.
 const STOCK: usize = 4;
+/// The part of the stock that one policy's instances may hold.
+const POLICY_SHARE: usize = 2;
 
 pub(crate) struct Limits {
     sandbox: Arc<Sandbox>,
+    client: Arc<Client>,
+    has_memory: bool,
     grown: usize,
 }
 
 impl Limits {
-    pub(super) fn new(sandbox: Arc<Sandbox>) -> Self {
+    pub(super) fn new(
+        Setup {
+            sandbox, client, ..
+        }: &Setup,
+    ) -> Self {
         sandbox.ticker.guest_arrived();
-        Self { sandbox, grown: 0 }
+        Self {
+            sandbox: sandbox.clone(),
+            client: client.clone(),
+            has_memory: false,
+            grown: 0,
+        }
     }
 
     fn borrowed(&self) -> usize {
@@ -44,11 +57,16 @@ impl ResourceLimiter for Limits {
             );
         }
         // The first call is for the image, which is shared.
-        if now > 0 {
-            let before = self.borrowed();
-            self.grown += wanted.saturating_sub(now);
-            let more = self.borrowed() - before;
-            if more > 0 && self.sandbox.borrowed_memory.fetch_add(more, Relaxed) > limit * STOCK {
+        if !std::mem::replace(&mut self.has_memory, true) {
+            return Ok(true);
+        }
+        let before = self.borrowed();
+        self.grown += wanted.saturating_sub(now);
+        let more = self.borrowed() - before;
+        if more > 0 {
+            let by_all = self.sandbox.borrowed_memory.fetch_add(more, Relaxed);
+            let by_policy = self.client.borrowed_memory.fetch_add(more, Relaxed);
+            if by_all > limit * STOCK || by_policy > limit * POLICY_SHARE {
                 let why = "it needed more memory while other evaluations held all there is";
                 return Err(Fault::Guest(why.into()).into());
             }
@@ -70,6 +88,9 @@ impl Drop for Limits {
     fn drop(&mut self) {
         self.sandbox.ticker.guest_left();
         if self.borrowed() > 0 {
+            self.client
+                .borrowed_memory
+                .fetch_sub(self.borrowed(), Relaxed);
             self.sandbox
                 .borrowed_memory
                 .fetch_sub(self.borrowed(), Relaxed);

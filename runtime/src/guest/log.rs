@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tracing::Level;
-use wasmgate_api::text;
+use wasmgate_api::{review::Request, text};
 
 use super::{Fault, State};
 
@@ -23,6 +23,7 @@ const FLOOD: Volume = Volume {
 pub(super) struct Logged {
     offered: Volume,
     shown: Volume,
+    muted: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -57,6 +58,11 @@ macro_rules! at_level {
 }
 
 impl State {
+    /// Keeps what the guest prints out of the log if it could be a Secret's data.
+    pub(crate) fn be_discreet_about(&mut self, request: &Request) {
+        self.logged.muted = request.holds_secret();
+    }
+
     pub(crate) fn log(&mut self, level: Level, line: &[u8]) -> Result<(), Fault> {
         if self.count(line)? && enabled(level) {
             let line = String::from_utf8_lossy(&line[..line.len().min(MAX_LINE + 4)]);
@@ -105,7 +111,7 @@ impl State {
     /// Whether this line is still to be shown.
     fn count(&mut self, line: &[u8]) -> Result<bool, Fault> {
         self.count_unshown(line)?;
-        if self.logged.shown.exceeds(KEPT) || self.client.host.is_none() {
+        if self.logged.shown.exceeds(KEPT) || self.client.host.is_none() || self.logged.muted {
             return Ok(false);
         }
         if self.logged.shown.add(line).exceeds(KEPT) {

@@ -9,7 +9,10 @@ mod state;
 mod wapc;
 mod wasi;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Instant,
+};
 
 use wasmgate_api::capability::Grants;
 use wasmtime::{
@@ -41,6 +44,22 @@ pub(crate) struct Client {
     pub(crate) grants: Grants,
     /// `None` in a warm-up, where logs are dropped and reaching outside ends the call.
     pub(crate) host: Option<Arc<dyn HostCalls>>,
+    borrowed_memory: AtomicUsize,
+}
+
+impl Client {
+    pub(crate) fn new(
+        policy_id: &str,
+        grants: Grants,
+        host: Option<Arc<dyn HostCalls>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            policy_id: policy_id.to_owned(),
+            grants,
+            host,
+            borrowed_memory: AtomicUsize::new(0),
+        })
+    }
 }
 
 pub(crate) struct Guest {
@@ -62,13 +81,8 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
 impl Setup {
     /// The same module, cut off from the outside.
     pub(crate) fn rehearsing(&self) -> Self {
-        let client = Client {
-            policy_id: self.client.policy_id.clone(),
-            grants: Grants::default(),
-            host: None,
-        };
         Self {
-            client: Arc::new(client),
+            client: Client::new(&self.client.policy_id, Grants::default(), None),
             ..self.clone()
         }
     }
@@ -137,6 +151,7 @@ impl Guest {
             if Instant::now() >= deadline {
                 return Err(Fault::Timeout.into());
             }
+            crate::sandbox::slice_used_up();
             Ok(UpdateDeadline::Yield(1))
         });
 

@@ -69,7 +69,7 @@ impl State {
             memory: None,
             observed: Observed::default(),
             rego: Default::default(),
-            limits: Limits::new(setup.sandbox.clone()),
+            limits: Limits::new(setup),
             logged: Logged::default(),
             wapc: Default::default(),
             command: None,

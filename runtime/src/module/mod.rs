@@ -72,8 +72,13 @@ impl Compiled {
         if let Some(compiled) = tokio::task::spawn_blocking(move || cached.cached()).await? {
             return Ok(compiled);
         }
-        let _turn = sandbox.lanes.compiling.acquire().await;
-        tokio::task::spawn_blocking(move || source.compile()).await?
+        // The turn goes with the work, which carries on even if nobody waits for it any more.
+        let turn = sandbox.lanes.compiling.clone().acquire_owned().await;
+        let compile = move || {
+            let _turn = turn;
+            source.cached().map_or_else(|| source.compile(), Ok)
+        };
+        tokio::task::spawn_blocking(compile).await?
     }
 }
 

@@ -61,15 +61,19 @@ impl Group {
             }
             known.insert(name, truth);
         };
+        let status = || Status {
+            details: Some(Details { causes }),
+            ..Status::new(&self.message, None)
+        };
         let outcome = match (truth, failed) {
             (Truth::True, _) => Ok(Answer::allow()),
             // The result hangs on a member that gave no answer, so the group has none either.
-            (Truth::Unknown, Some(failure)) => Err(failure),
+            (Truth::Unknown, Some(failure)) => Err(Failure {
+                refusal: Some(status().into()),
+                ..failure
+            }),
             _ => Ok(Answer {
-                status: Some(Status {
-                    details: Some(Details { causes }),
-                    ..Status::new(&self.message, None)
-                }),
+                status: Some(status()),
                 ..Answer::default()
             }),
         };

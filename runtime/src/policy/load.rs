@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 use wasmgate_api::{
     capability::Grants,
     config::{Body, Entry, ModuleSpec},
     expression::Expression,
-    metadata::{ExecutionMode, Metadata},
+    metadata::{ExecutionMode, Metadata, ProtocolVersion},
     text,
 };
 
@@ -29,6 +30,7 @@ use crate::{
 
 /// Guests that may be started at once for loading.
 const STARTING: usize = 8;
+const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 /// Loads policies. Clones share modules, images and the pool.
 #[derive(Clone)]
@@ -39,13 +41,15 @@ struct Inner {
     modules: Shared<Compiled>,
     origins: Shared<Origin>,
     hashing: Semaphore,
-    starting: Semaphore,
+    starting: Arc<Semaphore>,
 }
 
 /// Where a load gets its modules.
 #[derive(Clone, Copy)]
 enum Supply<'a> {
     Fetched(&'a Services),
+    /// The same, for a user who has said that this module is to be run.
+    Named(&'a Services),
     InUse(&'a Services),
 }
 
@@ -69,7 +73,7 @@ impl Runtime {
             modules: Shared::new(),
             origins: Shared::new(),
             hashing,
-            starting: Semaphore::new(STARTING),
+            starting: Semaphore::new(STARTING).into(),
         })))
     }
 
@@ -131,8 +135,7 @@ impl Runtime {
         services: &Services,
     ) -> Result<Policy, LoadError> {
         Ok(Policy(Kind::Module(
-            self.member(id, spec, mode, Supply::Fetched(services))
-                .await?,
+            self.member(id, spec, mode, Supply::Named(services)).await?,
         )))
     }
 
@@ -181,7 +184,7 @@ impl Runtime {
     ) -> Result<Arc<Scheduled>, LoadError> {
         let pinned = spec.module_digest.as_deref();
         let (services, module) = match supply {
-            Supply::Fetched(services) => {
+            Supply::Fetched(services) | Supply::Named(services) => {
                 let wasm = services.modules.fetch(&spec.module, pinned).await;
                 (
                     services,
@@ -196,8 +199,14 @@ impl Runtime {
             }
         };
         let setup = self.setup(module, id, spec.grants(), services.host.clone());
+        let version = setup
+            .module
+            .metadata
+            .as_ref()
+            .and_then(|metadata| metadata.protocol_version);
+        let unproven = version != Some(ProtocolVersion::V1) && matches!(supply, Supply::Fetched(_));
         let (runtime, spec) = (self.clone(), spec.clone());
-        let prepare = async move { runtime.prepare(setup, &spec, mode).await };
+        let prepare = async move { runtime.prepare(setup, &spec, mode, unproven).await };
         let program = self.0.sandbox.lanes.slow(prepare).await;
         program
             .ok_or_else(|| LoadError::passing("loading was cut short"))?
@@ -240,11 +249,7 @@ impl Runtime {
         grants: Grants,
         host: Arc<dyn HostCalls>,
     ) -> Setup {
-        let client = Arc::new(Client {
-            policy_id: id.to_owned(),
-            grants,
-            host: Some(host),
-        });
+        let client = Client::new(id, grants, Some(host));
         Setup {
             sandbox: self.0.sandbox.clone(),
             module,
@@ -272,13 +277,14 @@ impl Runtime {
         setup: Setup,
         spec: &ModuleSpec,
         forced: Option<ExecutionMode>,
+        unproven: bool,
     ) -> Result<Program, LoadError> {
         let metadata = setup.module.metadata.as_ref();
         if let Some(metadata) = metadata {
             metadata.check_compatible().map_err(LoadError::lasting)?;
         }
         let mode = forced.map_or_else(|| execution_mode(metadata, setup.module.is_rego), Ok)?;
-        let unproven = metadata.is_none();
+
         let warm = self.0.sandbox.options.warm_start && spec.warm_start != Some(false);
         let abi = if mode == ExecutionMode::Wasi {
             Abi::Command
@@ -295,7 +301,7 @@ impl Runtime {
                 return Ok(program);
             }
         }
-        let _turn = self.0.starting.acquire().await;
+        let _turn = self.turn_to_start().await;
         if mode.is_rego() {
             let rego = Rego::load(
                 program.setup.clone(),
@@ -313,6 +319,15 @@ impl Runtime {
         Ok(program)
     }
 
+    /// A turn lapses, so that guests which never finish cannot keep the others from loading.
+    async fn turn_to_start(&self) -> AbortOnDropHandle<()> {
+        let turn = self.0.starting.clone().acquire_owned().await;
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(LONGEST_TURN).await;
+            drop(turn);
+        }))
+    }
+
     /// The image for this module and these settings, and whether they were checked on the way.
     async fn origin(
         &self,
@@ -322,7 +337,7 @@ impl Runtime {
         let Inner {
             sandbox,
             origins,
-            starting,
+            hashing,
             ..
         } = &*self.0;
         let digest = program.setup.module.digest.as_bytes();
@@ -331,10 +346,12 @@ impl Runtime {
             .key(&[b"image", digest, program.settings.as_bytes()]);
         let mut checked = false;
         let make = async {
-            let _turn = starting.acquire().await;
+            let reading = hashing.acquire().await;
             if let Some(origin) = Origin::cached(sandbox, &key).await {
                 return Ok(origin);
             }
+            drop(reading);
+            let _turn = self.turn_to_start().await;
             check(program, unproven).await?;
             checked = true;
             Ok(Origin::make(&program.setup, program.settings.clone(), key.clone()).await)

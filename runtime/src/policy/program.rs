@@ -47,12 +47,32 @@ impl Program {
         Instant::now() + self.timeout.unwrap_or(FOR_EVER).min(FOR_EVER)
     }
 
-    pub(super) async fn evaluate(&self, request: &Arc<Request>, deadline: Instant) -> Evaluation {
-        let image = match &self.abi {
-            Abi::Rego(rego) => return Box::pin(rego.evaluate(request, deadline)).await,
-            Abi::Wapc(Some(origin)) => origin.image.as_ref(),
+    fn image(&self) -> Option<&Image> {
+        match &self.abi {
+            Abi::Wapc(Some(origin)) => origin.best().image.as_ref(),
             _ => None,
-        };
+        }
+    }
+
+    /// The bytes of memory that an instance starts with.
+    pub(super) fn initial_memory(&self) -> u64 {
+        let module = &self.setup.module;
+        let holder = self
+            .image()
+            .or(module.initial.as_ref())
+            .map_or(&module.code, |image| image.instance.module());
+        holder
+            .resources_required()
+            .max_initial_memory_size
+            .unwrap_or(0)
+            << 16
+    }
+
+    pub(super) async fn evaluate(&self, request: &Arc<Request>, deadline: Instant) -> Evaluation {
+        if let Abi::Rego(rego) = &self.abi {
+            return Box::pin(rego.evaluate(request, deadline)).await;
+        }
+        let image = self.image();
         let input = Input {
             settings: self.settings.clone(),
             request: Some(request.clone()),
@@ -126,7 +146,7 @@ impl Program {
 
     pub(super) fn status(&self, member: Option<&str>) -> ModuleStatus {
         let (start, start_reason) = match &self.abi {
-            Abi::Wapc(Some(origin)) => (origin.start, origin.reason.clone()),
+            Abi::Wapc(Some(origin)) => (origin.best().start, origin.best().reason.clone()),
             Abi::Wapc(None) => (Start::Cold, Some("warm start is turned off".into())),
             Abi::Command => (
                 Start::Cold,
@@ -163,6 +183,9 @@ impl Program {
             Ok(guest) => guest,
             Err(fault) => return (Err(fault), false),
         };
+        if let Some(request) = &input.request {
+            guest.store.data_mut().be_discreet_about(request);
+        }
         let reply = async {
             if matches!(self.abi, Abi::Command) {
                 return guest.run_command(argument, &input).await;

@@ -20,6 +20,7 @@ use crate::sandbox::Turns;
 
 /// Instances that one policy may hold, so that it cannot take the whole pool.
 const MAX_RUNNING: usize = 64;
+const MEMORY_PER_INSTANCE: u64 = 16 << 20;
 /// Calls that may be running or waiting for one of those. The rest are shed at once.
 const MAX_ADMITTED: usize = 256;
 /// About what a guest may use of a serving thread.
@@ -28,6 +29,8 @@ const QUICK: Duration = Duration::from_millis(1);
 pub(super) struct Scheduled {
     pub(super) program: Program,
     running: Semaphore,
+    /// How many of those an instance counts as, since it can dirty all the memory it starts with.
+    weight: u32,
     admitted: AtomicUsize,
     turns: Turns,
     /// The last evaluation was slow, so the next does not begin on a serving thread.
@@ -46,6 +49,10 @@ impl Scheduled {
     pub(super) fn new(program: Program) -> Arc<Self> {
         Arc::new(Self {
             turns: program.setup.sandbox.lanes.turns(),
+            weight: program
+                .initial_memory()
+                .div_ceil(MEMORY_PER_INSTANCE)
+                .clamp(1, 16) as u32,
             program,
             running: Semaphore::new(MAX_RUNNING),
             admitted: AtomicUsize::new(0),
@@ -62,7 +69,7 @@ impl Scheduled {
         let deadline = call
             .deadline
             .map_or(own_deadline, |theirs| theirs.min(own_deadline));
-        let mut work = Box::pin(self.clone().run(request.clone(), deadline));
+        let mut work = Box::pin(self.clone().run(request.clone(), deadline, call.in_place));
         let timed_out = || Err(Failure::timeout()).into();
         if call.in_place {
             return tokio::time::timeout_at(deadline.into(), work)
@@ -99,10 +106,24 @@ impl Scheduled {
         }
     }
 
-    async fn run(self: Arc<Self>, request: Arc<Request>, deadline: Instant) -> Evaluation {
+    async fn run(
+        self: Arc<Self>,
+        request: Arc<Request>,
+        deadline: Instant,
+        in_place: bool,
+    ) -> Evaluation {
+        let sandbox = &self.program.setup.sandbox;
+        let room = async {
+            if in_place {
+                return (None, sandbox.slots_in_place.acquire_many(self.weight).await);
+            }
+            (
+                Some(self.running.acquire_many(self.weight).await),
+                sandbox.slots.acquire().await,
+            )
+        };
         // tokio would otherwise make a quick evaluation wait here now and then, to be fair.
-        let _running = tokio::task::unconstrained(self.running.acquire()).await;
-        let _slot = tokio::task::unconstrained(self.program.setup.sandbox.slots.acquire()).await;
+        let _room = tokio::task::unconstrained(room).await;
         let began = Instant::now();
         let evaluation = self.program.evaluate(&request, deadline).await;
         if self.sluggish.load(Relaxed) && began.elapsed() < QUICK {

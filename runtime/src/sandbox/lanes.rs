@@ -5,13 +5,22 @@
 //! its own threads. The kernel does the rest, because each lane is nicer than the one before.
 
 use std::{
+    cell::Cell,
     pin::Pin,
     sync::{Arc, OnceLock},
     task::Poll,
+    time::{Duration, Instant},
 };
 
 use tokio::{runtime::Runtime, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
+
+/// So that a call that spins does not keep the policy's other calls waiting until its deadline.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+
+thread_local! {
+    static SLICE_USED_UP: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(crate) struct Lanes {
     workers: usize,
@@ -19,7 +28,7 @@ pub(crate) struct Lanes {
     background: Lane,
     compiler: OnceLock<Option<rayon::ThreadPool>>,
     /// Bounds the compiler's memory. Two, so that a small module does not wait for a huge one.
-    pub(crate) compiling: Semaphore,
+    pub(crate) compiling: Arc<Semaphore>,
 }
 
 struct Lane {
@@ -45,7 +54,7 @@ impl Lanes {
             slow: lane("slow", 5),
             background: lane("background", 10),
             compiler: OnceLock::new(),
-            compiling: Semaphore::new(2),
+            compiling: Semaphore::new(2).into(),
         }
     }
 
@@ -123,18 +132,32 @@ impl Drop for Lane {
 }
 
 impl Turns {
+    /// Calls that compute go oldest first. If they shared the thread evenly, a burst would bring
+    /// them all to their deadline together, with none finished.
     pub(crate) async fn take<T>(self, mut work: Pin<Box<impl Future<Output = T>>>) -> T {
+        let mut turn = None;
         loop {
-            let turn = self.0.acquire().await;
-            // The turn is held in the run queue too, since that is what it rations.
-            tokio::task::yield_now().await;
+            SLICE_USED_UP.set(false);
             if let Poll::Ready(output) = futures::poll!(&mut work) {
                 return output;
             }
-            drop(turn);
-            futures::pending!();
+            if !SLICE_USED_UP.get() {
+                turn = None;
+                futures::pending!();
+                continue;
+            }
+            turn.take_if(|(_, since): &mut (_, Instant)| since.elapsed() > LONGEST_TURN);
+            if turn.is_none() {
+                turn = Some((self.0.acquire().await, Instant::now()));
+            }
+            tokio::task::yield_now().await;
         }
     }
+}
+
+/// Says that the guest being polled on this thread is pausing for others, and not waiting.
+pub(crate) fn slice_used_up() {
+    SLICE_USED_UP.set(true);
 }
 
 fn be_nicer(steps: i32) {

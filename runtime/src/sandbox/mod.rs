@@ -19,7 +19,7 @@ use wasmtime::{Engine, Linker};
 use crate::guest::{self, State};
 pub(crate) use cache::{Cache, Key};
 pub(crate) use config::{MAX_TABLE_ELEMENTS, portable_engine};
-pub(crate) use lanes::{Lanes, Turns};
+pub(crate) use lanes::{Lanes, Turns, slice_used_up};
 pub(crate) use native::Native;
 pub(crate) use shared::{Held, Shared};
 pub(crate) use ticker::Ticker;
@@ -65,6 +65,8 @@ pub(crate) struct Sandbox {
     pub(crate) ticker: Ticker,
     /// Makes an evaluation wait for the pool, which would otherwise refuse it.
     pub(crate) slots: Semaphore,
+    /// The same for work in place, such as audits, which must not use up admission's.
+    pub(crate) slots_in_place: Semaphore,
     /// Bytes that instances have grown by, beyond what each is always allowed.
     pub(crate) borrowed_memory: AtomicUsize,
 }
@@ -79,6 +81,7 @@ impl Sandbox {
             ticker: Ticker::start(engine.clone())?,
             // The rest are for loading, and for Rego, which can hold a second instance.
             slots: Semaphore::new(SLOTS as usize * 3 / 4),
+            slots_in_place: Semaphore::new(SLOTS as usize / 16),
             borrowed_memory: AtomicUsize::new(0),
             engine,
             options,

@@ -7,11 +7,12 @@
 pub(crate) mod samples;
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
 use wasmgate_api::{review::Request, status::Start};
 
 use crate::{
@@ -22,6 +23,11 @@ use crate::{
 
 /// Loading waits for the warm-up, so a slow guest goes without one.
 const STEP_LIMIT: Duration = Duration::from_secs(2);
+const RETRIES: [Duration; 3] = [
+    Duration::from_secs(20),
+    Duration::from_secs(120),
+    Duration::from_secs(900),
+];
 const TOTAL_LIMIT: Duration = Duration::from_secs(20);
 
 /// Where evaluations begin.
@@ -30,6 +36,13 @@ pub(crate) struct Origin {
     pub(crate) start: Start,
     /// Why that is short of fully warm.
     pub(crate) reason: Option<String>,
+    retry: Option<Retry>,
+}
+
+/// Further warm-ups in the background, after one that was late perhaps only on a busy machine.
+struct Retry {
+    result: Arc<OnceLock<Origin>>,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,7 +58,15 @@ impl Origin {
             image: None,
             start: Start::Cold,
             reason: Some(reason.into()),
+            retry: None,
         }
+    }
+
+    pub(crate) fn best(&self) -> &Self {
+        self.retry
+            .as_ref()
+            .and_then(|retry| retry.result.get())
+            .unwrap_or(self)
     }
 
     /// Whether the guest accepted its settings, unaided, on the way to this image.
@@ -67,6 +88,7 @@ impl Origin {
                 image: Some(image),
                 start,
                 reason,
+                retry: None,
             })
         });
         read.await.ok()?
@@ -77,15 +99,40 @@ impl Origin {
         if let Err(obstacle) = &setup.module.globals {
             return Self::cold(obstacle);
         }
-        let rehearsal = Rehearsal {
-            setup: setup.rehearsing(),
-            settings,
-            end: Instant::now() + TOTAL_LIMIT,
+        let setup = setup.rehearsing();
+        let attempt = move || {
+            let rehearsal = Rehearsal {
+                setup: setup.clone(),
+                settings: settings.clone(),
+                end: Instant::now() + TOTAL_LIMIT,
+            };
+            let key = key.clone();
+            async move { rehearsal.run(key).await }
         };
-        rehearsal
-            .run(key)
-            .await
-            .unwrap_or_else(|fault| Self::cold(format!("in its warm-up, {fault}")))
+        let fault = match attempt().await {
+            Ok(origin) => return origin,
+            Err(fault) => fault,
+        };
+        let retry = (fault == Fault::Timeout).then(|| {
+            let result = Arc::new(OnceLock::new());
+            let theirs = result.clone();
+            let task = tokio::spawn(async move {
+                for pause in RETRIES {
+                    tokio::time::sleep(pause).await;
+                    if let Ok(origin) = attempt().await {
+                        return drop(theirs.set(origin));
+                    }
+                }
+            });
+            Retry {
+                result,
+                _task: AbortOnDropHandle::new(task),
+            }
+        });
+        Self {
+            retry,
+            ..Self::cold(format!("in its warm-up, {fault}"))
+        }
     }
 }
 
@@ -137,6 +184,7 @@ impl Rehearsal {
                 image: Some(image),
                 start,
                 reason,
+                retry: None,
             });
         }
         Ok(Origin::cold(reason.unwrap_or_default()))

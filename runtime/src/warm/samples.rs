@@ -19,6 +19,8 @@ const KINDS: [(&str, &str, &str); 7] = [
     ("", "ConfigMap", "configmaps"),
 ];
 
+const UNRELATED: (&str, &str, &str) = ("scheduling.k8s.io", "PriorityClass", "priorityclasses");
+
 pub(crate) struct Samples {
     pub(crate) warming: Vec<Arc<Request>>,
     /// They share no name or value with those, so that anything remembered shows.
@@ -50,8 +52,9 @@ pub(crate) fn for_module(metadata: Option<&Metadata>) -> Samples {
     }
     let raw = metadata.is_some_and(|metadata| metadata.policy_type == PolicyType::Raw);
     let (first, last) = (kinds[0], kinds[kinds.len() - 1]);
-    let sample = |kind, name, reckless, bulk| {
+    let sample = |operation, kind, name, reckless, bulk| {
         Arc::new(request(
+            operation,
             kind,
             Persona {
                 name,
@@ -63,19 +66,25 @@ pub(crate) fn for_module(metadata: Option<&Metadata>) -> Samples {
     };
     Samples {
         warming: vec![
-            sample(first, "alder", false, 24 << 10),
-            sample(first, "birch", true, 0),
-            sample(last, "cedar", false, 0),
+            sample("CREATE", first, "alder", false, 24 << 10),
+            sample("CREATE", first, "birch", true, 0),
+            sample("CREATE", last, "cedar", false, 0),
         ],
         checking: vec![
-            sample(first, "hornbeam", false, 0),
-            sample(first, "yew", true, 100),
-            sample(last, "whitebeam", true, 0),
+            sample("CREATE", first, "hornbeam", false, 0),
+            sample("UPDATE", first, "yew", true, 100),
+            sample("CREATE", last, "whitebeam", true, 0),
+            sample("DELETE", UNRELATED, "larch", false, 0),
         ],
     }
 }
 
-fn request((group, kind, plural): (&str, &str, &str), persona: Persona, raw: bool) -> Request {
+fn request(
+    operation: &str,
+    (group, kind, plural): (&str, &str, &str),
+    persona: Persona,
+    raw: bool,
+) -> Request {
     let name = persona.name;
     let api_version = if group.is_empty() {
         "v1".to_owned()
@@ -91,15 +100,18 @@ fn request((group, kind, plural): (&str, &str, &str), persona: Persona, raw: boo
     let spec = spec(kind, &metadata, persona);
     let kinds = json!({"group": group, "version": "v1", "kind": kind});
     let resources = json!({"group": group, "version": "v1", "resource": plural});
+    let object =
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
     let json = json!({
         "uid": format!("made-up-{name}"),
         "kind": kinds, "requestKind": kinds, "resource": resources, "requestResource": resources,
         "name": metadata["name"], "namespace": metadata["namespace"],
-        "operation": "CREATE",
+        "operation": operation,
         "userInfo": {"username": name, "groups": [format!("{name}-group")]},
-        "object": {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec},
-        "dryRun": false,
-        "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
+        "object": (operation != "DELETE").then_some(&object),
+        "oldObject": (operation != "CREATE").then_some(&object),
+        "dryRun": operation == "UPDATE",
+        "options": {"apiVersion": "meta.k8s.io/v1", "kind": format!("{}{}Options", &operation[..1], operation[1..].to_lowercase())},
     });
     let read = if raw {
         Request::from_raw

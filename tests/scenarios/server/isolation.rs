@@ -77,12 +77,24 @@ async fn a_guest_that_remembers_starts_from_before_it_could() {
         (if (i32.ne (global.get $first) (local.get $length)) (then (return (call $deny))))";
     let remembers_settings =
         Guest::running(like_the_first).on_settings("(global.set $first (i32.const 1))");
+    // "UPDA", little-endian.
+    let first_operation = "(local.set $operation (i32.const 1))
+        (loop $next
+          (if (i32.eq (i32.load offset=0x10000 (local.get $length)) (i32.const 0x41445055)) (then (local.set $operation (i32.const 2))))
+          (br_if $next (local.tee $length (i32.sub (local.get $length) (i32.const 1)))))
+        (if (i32.eqz (global.get $first)) (then (global.set $first (local.get $operation))))
+        (if (i32.eq (global.get $first) (i32.const 2)) (then (return (call $deny))))";
     let server = serve(&json!({
+        "operation": shelf.entry(Guest::running(first_operation).with(memo)),
         "request": shelf.entry(Guest::running(like_the_first).with(memo)),
         "settings": shelf.entry(remembers_settings.with(memo)),
     }))
     .await;
-    for (id, start) in [("request", "configured"), ("settings", "started")] {
+    for (id, start) in [
+        ("operation", "configured"),
+        ("request", "configured"),
+        ("settings", "started"),
+    ] {
         assert_eq!(start_of(&server, id).await, start);
         for request in [review(), marked()] {
             assert_eq!(server.validate(id, &request).await["allowed"], true, "{id}");

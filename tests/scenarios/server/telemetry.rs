@@ -80,3 +80,22 @@ async fn other_peoples_text_stays_text_and_a_patch_stays_out_of_the_log() {
         assert_eq!(log.lines().all(is_json), format == "json");
     }
 }
+
+#[tokio::test]
+async fn a_guest_that_quotes_its_request_puts_no_secret_in_the_log() {
+    let payload = "(i32.const 0x10000) (local.get $length)";
+    let shelf = Shelf::new();
+    let quotes = format!("(call $error {payload}) (return (i32.const 0))");
+    let monitored =
+        |code: &str| json!({"module": shelf.add(Guest::running(code)), "policyMode": "monitor"});
+    let policies = json!({"errs": monitored(&quotes), "logs": monitored(&format!("(call $log {payload}) {quotes}"))});
+    let server = serve_with(&policies, &["--log-level", "trace"]).await;
+    for (id, kind) in [("errs", "Pod"), ("logs", "Secret")] {
+        let mut request = review();
+        request["request"]["kind"]["kind"] = kind.into();
+        request["request"]["object"]["data"] = json!({"password": "aHVudGVyMg=="});
+        server.validate(id, &request).await;
+        logged(&server, &format!("(monitor mode) policy_id=\"{id}\"")).await;
+    }
+    assert!(!server.log().contains("aHVudGVyMg"), "{}", server.log());
+}

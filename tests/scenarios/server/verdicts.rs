@@ -148,6 +148,8 @@ async fn a_group_runs_only_what_it_needs_and_never_profits_from_a_failure() {
         "broken": shelf.entry(Guest::running("unreachable")), "mutates": shelf.entry(labelling()),
     });
     let group = |expression| json!({"expression": expression, "message": "group says no", "policies": members});
+    let mut ignored = group("broken() && yes()");
+    ignored["failurePolicy"] = "Ignore".into();
     let mut unloadable = group("yes() || no()");
     unloadable["policies"]["no"]["module"] = "builtin://nonesuch".into();
     let server = serve(&json!({
@@ -155,16 +157,24 @@ async fn a_group_runs_only_what_it_needs_and_never_profits_from_a_failure() {
         "negated": group("!broken()"),
         "causes": group("mutates() || no() && broken()"),
         "unloadable": unloadable,
+        "ignored": ignored,
     }))
     .await;
     assert_eq!(server.validate("either", &review()).await["allowed"], true);
-    for id in ["negated", "unloadable"] {
-        assert_eq!(
-            server.validate(id, &review()).await["status"]["code"],
-            500,
-            "{id}"
-        );
-    }
+    assert_eq!(
+        server.validate("unloadable", &review()).await["status"]["code"],
+        500
+    );
+    let negated = server.validate("negated", &review()).await;
+    assert_eq!(
+        (&negated["allowed"], message(&negated)),
+        (&json!(false), "group says no")
+    );
+    assert_eq!(
+        negated["status"]["details"]["causes"][0]["field"],
+        "spec.policies.broken"
+    );
+    assert_eq!(server.validate("ignored", &review()).await["allowed"], true);
     let cause = |member, message| json!({"reason": null, "message": message, "field": format!("spec.policies.{member}")});
     let causes = [
         cause("mutates", "mutation is not allowed inside of policy group"),
