@@ -15,10 +15,19 @@ async fn wasmgate(folder: &Path, arguments: &[&str]) -> Output {
 #[tokio::test]
 async fn new_overwrites_nothing_and_refuses_a_name_that_cannot_work() {
     let home = TempDir::new().unwrap();
-    wasmgate(home.path(), &["new", "team/mine"]).await.success();
-    let source = home.path().join("team/mine/src/lib.rs");
+    wasmgate(home.path(), &["new", "team/my_own"])
+        .await
+        .success();
+    let metadata = super::read_yaml(&home.path().join("team/my_own/metadata.yml"));
+    assert_eq!(
+        metadata["annotations"]["io.kubewarden.policy.title"],
+        "my-own"
+    );
+    let source = home.path().join("team/my_own/src/lib.rs");
     fs::write(&source, "edited").unwrap();
-    let complaint = wasmgate(home.path(), &["new", "team/mine"]).await.failure();
+    let complaint = wasmgate(home.path(), &["new", "team/my_own"])
+        .await
+        .failure();
     assert!(complaint.contains("already exists"), "{complaint}");
     assert_eq!(fs::read_to_string(source).unwrap(), "edited");
 

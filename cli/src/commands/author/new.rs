@@ -50,7 +50,8 @@ impl New {
             !folder.exists() || is_empty(),
             "{shown} already exists and is not an empty folder"
         );
-        for (relative, text) in files(&name) {
+        // The title becomes the name of a Kubernetes resource, which cannot have `_`.
+        for (relative, text) in files(&name.replace('_', "-")) {
             let path = folder.join(relative);
             let written = path.parent().map_or(Ok(()), fs::create_dir_all);
             (written.and_then(|()| fs::write(&path, text)))
