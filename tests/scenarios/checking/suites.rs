@@ -1,5 +1,7 @@
 //! `wasmgate test`, above all when a suite must not pass.
 
+use wasmgate_tests::{repository, run};
+
 use super::desk::{Desk, fixture};
 
 const POLICY: &str = "policy: {module: 'builtin://cel', settings: {validations: [{expression: object.ok == true, message: not ok}]}}";
@@ -149,4 +151,15 @@ tests:
         assert!(output.stdout.contains(expected), "{expected} in {output:?}");
     }
     assert_eq!(output.code, Some(1));
+}
+
+#[tokio::test]
+async fn suites_that_occupy_every_thread_can_still_compile_their_modules() {
+    let desk = Desk::new();
+    let mut command = desk.command("test");
+    command.args(["policies/probes", "policies/services"].map(|folder| repository().join(folder)));
+    command
+        .env("XDG_CACHE_HOME", desk.path("cold"))
+        .env("RAYON_NUM_THREADS", "1");
+    assert!(run(command, "").await.success().ends_with(" 0 failed\n"));
 }

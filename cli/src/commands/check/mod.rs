@@ -25,12 +25,17 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self) -> Result<ExitCode> {
-        // Both keep every core busy with guests, so they step off the runtime's own threads.
-        let work = move || match self {
-            Self::Scan(scan) => Ok(scan.run()),
-            Self::Test(test) => test.run(),
+        // These threads wait for modules to compile, which wasmtime may do on rayon's global pool.
+        let threads = rayon::ThreadPoolBuilder::new().build()?;
+        let tokio = tokio::runtime::Handle::current();
+        let work = move || {
+            let _inside = tokio.enter();
+            match self {
+                Self::Scan(scan) => Ok(scan.run()),
+                Self::Test(test) => test.run(),
+            }
         };
-        tokio::task::spawn_blocking(work).await?
+        tokio::task::spawn_blocking(move || threads.install(work)).await?
     }
 }
 
