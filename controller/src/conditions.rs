@@ -7,6 +7,8 @@ use wasmgate_api::text;
 use crate::policies::Millis;
 
 pub(crate) const READY: &str = "Ready";
+/// The reason for not being ready when nothing is wrong.
+pub(crate) const PROGRESSING: &str = "Progressing";
 /// An Event's message may be no longer.
 const LONGEST_MESSAGE: usize = 1000;
 

@@ -2,18 +2,27 @@
 
 use std::time::Duration;
 
-use kube_lease_manager::LeaseManagerBuilder;
+use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
+use crate::cluster::{Cluster, Resource};
 use crate::names::CONTROLLER;
 
 const LEASE_SECONDS: u64 = 10;
 /// The lease is renewed when this much of it is left.
 const GRACE_SECONDS: u64 = 6;
 const RETRY: Duration = Duration::from_secs(2);
+const STANDBY_POLL: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct Candidate<'a> {
+    client: kube::Client,
+    namespace: &'a str,
+    identity: &'a str,
+    leading: watch::Sender<bool>,
+}
 
 /// Tells `leading` whether we lead, until `stop`. Then it gives the lease up.
 pub(crate) async fn campaign(
@@ -26,38 +35,66 @@ pub(crate) async fn campaign(
         leading.send_replace(true);
         return stop.cancelled().await;
     };
-    while !stop.is_cancelled() {
-        let manager = LeaseManagerBuilder::new(client.clone(), CONTROLLER)
-            .with_namespace(&settings.namespace)
-            .with_identity(identity)
+    let candidate = Candidate {
+        client,
+        namespace: &settings.namespace,
+        identity,
+        leading,
+    };
+    // Starting over after an error also replaces a lease that somebody has deleted.
+    while let Some(outcome) = stop.run_until_cancelled(candidate.stand()).await {
+        candidate.leading.send_replace(false);
+        if let Err(error) = outcome {
+            tracing::warn!(%error, "cannot take part in the election; trying again");
+            stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+        }
+    }
+    if candidate.leading.send_replace(false) {
+        let release = async { candidate.manager().await?.release().await };
+        // If this fails, the lease runs out.
+        let _ = tokio::time::timeout(RELEASE_TIMEOUT, release).await;
+    }
+}
+
+impl Candidate<'_> {
+    async fn manager(&self) -> Result<LeaseManager, LeaseManagerError> {
+        LeaseManagerBuilder::new(self.client.clone(), CONTROLLER)
+            .with_namespace(self.namespace)
+            .with_identity(self.identity)
             .with_duration(LEASE_SECONDS)
             .with_grace(GRACE_SECONDS)
-            .build();
-        let manager = match stop.run_until_cancelled(manager).await {
-            Some(Ok(manager)) => manager,
-            Some(Err(error)) => {
-                tracing::warn!(%error, "cannot create the lease; trying again");
-                stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
-                continue;
-            }
-            None => return,
-        };
-        // Starting over after an error also replaces a lease that somebody has deleted.
+            .build()
+            .await
+    }
+
+    /// Returns when a fresh look at the lease is called for.
+    async fn stand(&self) -> Result<(), LeaseManagerError> {
+        let manager = self.manager().await?;
         loop {
-            match stop.run_until_cancelled(manager.changed()).await {
-                Some(Ok(leads)) => drop(leading.send_replace(leads)),
-                Some(Err(error)) => {
-                    tracing::warn!(%error, "cannot keep the lease; trying again");
-                    leading.send_replace(false);
-                    stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
-                    break;
-                }
-                None => {
-                    leading.send_replace(false);
-                    let _ = tokio::time::timeout(RELEASE_TIMEOUT, manager.release()).await;
+            let leads = *self.leading.borrow();
+            tokio::select! {
+                changed = manager.changed() => self.leading.send_replace(changed?),
+                // The manager would sleep on until the lease's old expiry.
+                () = self.given_up(), if !leads => return Ok(()),
+            };
+        }
+    }
+
+    async fn given_up(&self) {
+        let cluster = Cluster::new(self.client.clone());
+        let mut was_held = false;
+        loop {
+            if let Ok(lease) = cluster
+                .get(Resource::Lease, self.namespace, CONTROLLER)
+                .await
+            {
+                let held = lease["spec"]["holderIdentity"].is_string();
+                if was_held && !held {
                     return;
                 }
+                was_held = held;
             }
+            tokio::time::sleep(STANDBY_POLL).await;
         }
     }
 }

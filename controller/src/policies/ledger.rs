@@ -10,6 +10,7 @@ use super::room::Room;
 use super::sets::SetRecord;
 use super::wanted::Revision;
 use super::{Fleet, LiveHooks, Millis, Obstacle, Wanted};
+use crate::conditions::PROGRESSING;
 
 /// How long something that has left the webhooks goes on answering, for API servers that are late.
 pub(super) const DRAIN: Millis = 60_000;
@@ -121,7 +122,7 @@ impl Ledger {
         if record.deleted {
             let message =
                 "a deleted policy of the same name is still being taken out of its webhook";
-            return Err(Obstacle::new("Progressing", message));
+            return Err(Obstacle::new(PROGRESSING, message));
         }
         if record.good.is_none() && policy.failed_to_load && !policy.was_enforced {
             // It was active under Kubewarden, but has never loaded here.

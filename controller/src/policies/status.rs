@@ -8,10 +8,9 @@ use wasmgate_api::matching::exemption_condition;
 use super::live::{ANNOUNCEMENT, Membership};
 use super::wanted::Revision;
 use super::{Fleet, Ledger, LiveHooks, Millis, Obstacle, Wanted};
-use crate::conditions::{Conditions, READY, find};
+use crate::conditions::{Conditions, PROGRESSING, READY, find};
 
 const LOAD_FAILED: &str = "LoadFailed";
-const PROGRESSING: &str = "Progressing";
 
 /// Everything known about one server's policies at one moment.
 pub(crate) struct Standing<'a> {

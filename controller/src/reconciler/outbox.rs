@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use wasmgate_api::crd::{Kind, StatusCondition};
 
 use crate::cluster::{Cluster, Patch, Resource, status_patch};
-use crate::conditions::{READY, find};
+use crate::conditions::{PROGRESSING, READY, find};
 use crate::names::{CONTROLLER, meta};
 
 const WORKERS: usize = 8;
@@ -39,7 +39,7 @@ pub(super) struct Notice {
 impl Notice {
     /// An Event for a `Ready` condition that has something new to say.
     pub(super) fn of_change(before: &[StatusCondition], after: &[StatusCondition]) -> Option<Self> {
-        let ready = find(after, READY).filter(|ready| ready.reason != "Progressing")?;
+        let ready = find(after, READY).filter(|ready| ready.reason != PROGRESSING)?;
         let known = find(before, READY).is_some_and(|earlier| {
             earlier.reason == ready.reason
                 && earlier.observed_generation == ready.observed_generation
@@ -99,7 +99,11 @@ impl Outbox {
     }
 
     /// Replaces whatever is still waiting, which an older pass decided.
-    pub(super) fn post(&self, letters: Vec<Letter>) {
+    pub(super) fn post(&self, mut letters: Vec<Letter>) {
+        // News goes first. In a backlog, most reports of mere progress are then never needed.
+        letters.sort_by_key(|letter| {
+            matches!(letter.method, Patch::Status) && letter.events.is_empty()
+        });
         self.state().waiting = letters.into();
         self.posted.notify_waiters();
     }

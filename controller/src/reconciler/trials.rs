@@ -8,6 +8,7 @@ use wasmgate_api::crd::Hook;
 
 use crate::Settings;
 use crate::cluster::{Cluster, Error, Resource};
+use crate::conditions::PROGRESSING;
 use crate::policies::{Ledger, Obstacle, Site, Wanted, trial_configuration};
 
 const AT_ONCE: usize = 8;
@@ -71,7 +72,7 @@ impl Trials {
             trials.push(async move { (key, try_hook(cluster, settings, &hook.settings).await) });
         }
         let mut answers = futures::stream::iter(trials).buffer_unordered(AT_ONCE);
-        let mut untried = Obstacle::new("Progressing", "its webhook has yet to be tried");
+        let mut untried = Obstacle::new(PROGRESSING, "its webhook has yet to be tried");
         while let Some((key, answer)) = answers.next().await {
             match answer {
                 Ok(refusal) => drop(self.0.insert(key, refusal)),

@@ -4,7 +4,7 @@ use serde_json::Value;
 use wasmgate_api::crd::PolicyServerStatus;
 
 use super::Workload;
-use crate::conditions::{Conditions, READY};
+use crate::conditions::{Conditions, PROGRESSING, READY};
 use crate::names::SERVER_LABEL;
 use crate::policies::{Fleet, Millis};
 
@@ -109,7 +109,7 @@ fn unreadiness(
             count(deployment, "updatedReplicas"),
         );
         return Some((
-            "Progressing",
+            PROGRESSING,
             format!("of {wanted} replicas, {ready} are ready and {updated} up to date"),
         ));
     }
