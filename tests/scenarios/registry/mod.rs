@@ -8,6 +8,7 @@ mod keys;
 mod node;
 mod protocol;
 mod scaffold;
+mod siblings;
 mod sigstore;
 mod store;
 mod transfer;
