@@ -68,10 +68,13 @@ pub(super) enum FailurePolicy {
     Ignore,
 }
 
+// Kubewarden's module reads this and `ParamRef` by their Go field names too, and settings use them.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct ParamKind {
+    #[serde(alias = "APIVersion")]
     pub(super) api_version: String,
+    #[serde(alias = "Kind")]
     pub(super) kind: String,
 }
 
@@ -79,12 +82,16 @@ pub(super) struct ParamKind {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct ParamRef {
     /// One object, by name.
+    #[serde(alias = "Name")]
     pub(super) name: Option<String>,
     /// In place of `name`, every object with these labels.
+    #[serde(alias = "Selector")]
     pub(super) selector: Option<Selector>,
     /// Default: the namespace of the request.
+    #[serde(alias = "Namespace")]
     pub(super) namespace: Option<String>,
     /// What happens to a request when there is no such object.
+    #[serde(alias = "ParameterNotFoundAction")]
     pub(super) parameter_not_found_action: NotFound,
 }
 

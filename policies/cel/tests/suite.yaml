@@ -47,6 +47,13 @@ tests:
       validations: [{expression: "true"}]
     object: *six
     expect: {allowed: false, message: no ConfigMap named gone}
+  - name: takes the Go spelling of the parameter fields
+    settings:
+      paramKind: {APIVersion: v1, Kind: ConfigMap}
+      paramRef: {Name: loose, Namespace: shop, ParameterNotFoundAction: Deny}
+      validations: [{expression: "params.data.most == '9'"}]
+    object: *six
+    expect: {allowed: true}
   - name: refuses a mistake with its position
     settings: {validations: [{expression: "true"}, {expression: object.a.shout()}]}
     expect: {settingsError: "validations[1].expression: 1:10: "}
