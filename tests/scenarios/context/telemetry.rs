@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-use wasmgate_tests::{PATIENCE, Pki, eventually};
+use wasmgate_tests::{ApiServer, Daemon, PATIENCE, Pki, binary, eventually, free_port, repository};
 
 use super::caller::Caller;
 use super::link::{Condition, Link};
@@ -236,6 +236,54 @@ async fn a_collector_that_is_down_is_reported_and_costs_no_verdict() {
     eventually("the telemetry", PATIENCE, async || {
         ensure!(collector.evaluations()? == (2.0, 2));
         ensure!(collector.evaluation_spans().contains(&"gate".to_owned()));
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_controller_exports_its_reconciling() {
+    let Some(api) = ApiServer::start().await else {
+        return;
+    };
+    let definitions = repository().join("charts/wasmgate/templates/crds");
+    api.kubectl(&["create", "-f", definitions.to_str().unwrap()])
+        .await;
+    let collector = Collector::default();
+    let endpoint = format!("http://{}", collector.listen(None).await);
+    let _controller = Daemon::start(
+        api.command(binary())
+            .args(["controller", "--enable-tracing", "--enable-metrics"])
+            .args([
+                "--deployments-namespace=default",
+                "--policy-server-image=example.com/gate:1",
+            ])
+            .arg("--metrics-bind-address=0")
+            .arg(format!("--webhook-server-port={}", free_port()))
+            .arg(format!(
+                "--health-probe-bind-address=127.0.0.1:{}",
+                free_port()
+            ))
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+            .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
+            .env("OTEL_BSP_SCHEDULE_DELAY", "100"),
+    );
+    eventually("a span and a metric", PATIENCE, async || {
+        let traces = collector.messages::<ExportTraceServiceRequest>("TraceService");
+        let groups = traces.iter().flat_map(|message| &message.resource_spans);
+        let mut spans = groups
+            .flat_map(|group| &group.scope_spans)
+            .flat_map(|scope| &scope.spans);
+        ensure!(spans.any(|span| span.name == "reconcile"));
+
+        let metrics = collector.messages::<ExportMetricsServiceRequest>("MetricsService");
+        let group = &metrics.last().context("no metrics yet")?.resource_metrics[0];
+        let resource = group.resource.as_ref().unwrap();
+        assert_eq!(
+            text(&resource.attributes, "service.name"),
+            "kubewarden-controller"
+        );
+        assert!(!group.scope_metrics[0].metrics.is_empty());
         Ok(())
     })
     .await;
