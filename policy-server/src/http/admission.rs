@@ -113,7 +113,7 @@ async fn respond(
     let response = match origin {
         Origin::Validate | Origin::Raw => route.enforcement.respond(id, uid, outcome),
         Origin::Set => route.enforcement.respond_validating(id, uid, outcome),
-        Origin::Audit => verdict::unenforced(uid, outcome),
+        Origin::Audit | Origin::Batch => verdict::unenforced(uid, outcome),
     };
     evaluate::record(&span, request, &response);
     response

@@ -78,7 +78,7 @@ async fn item(app: &App, routes: &Routes<'_>, item: &BatchItem<&RawValue>) -> Ve
                     in_place: true,
                 };
                 result(
-                    evaluate::run(app, route.clone(), request, Origin::Audit, call)
+                    evaluate::run(app, route.clone(), request, Origin::Batch, call)
                         .await
                         .1,
                 )

@@ -28,6 +28,14 @@ pub(super) enum Origin {
     Set,
     Raw,
     Audit,
+    /// An audit too, but one that exempts no namespace, so that a pass is always a policy's word.
+    Batch,
+}
+
+impl Origin {
+    fn is_audit(self) -> bool {
+        matches!(self, Self::Audit | Self::Batch)
+    }
 }
 
 /// The evaluation, and the route that made it: a later one, if `route` was still loading.
@@ -41,7 +49,9 @@ pub(super) async fn run(
     let namespace = request
         .envelope()
         .and_then(|envelope| envelope.namespace.as_ref());
-    let exempt = namespace.is_some() && namespace == app.options.always_accept_namespace.as_ref();
+    let exempt = origin != Origin::Batch
+        && namespace.is_some()
+        && namespace == app.options.always_accept_namespace.as_ref();
     if route.is_pending() && !exempt {
         let until = call.deadline.unwrap_or_else(|| Instant::now() + LOAD_WAIT);
         let settled = Box::pin(tokio::time::timeout_at(
@@ -59,7 +69,7 @@ pub(super) async fn run(
     };
     let seen = Observation {
         request,
-        origin: if origin == Origin::Audit {
+        origin: if origin.is_audit() {
             "audit"
         } else {
             "validate"
@@ -76,7 +86,7 @@ pub(super) async fn run(
 }
 
 fn report(app: &App, route: &Route, request: &Request, origin: Origin, outcome: &Outcome) {
-    let (policy_id, enforced) = (&route.id, origin != Origin::Audit);
+    let (policy_id, enforced) = (&route.id, !origin.is_audit());
     if let Err(failure) = outcome {
         if failure.kind == FailureKind::Overloaded {
             app.metrics.shed.inc();

@@ -22,6 +22,8 @@ const MAX_PEM: u64 = 4 << 20;
 pub(super) struct Identity {
     pub(super) key: Arc<CertifiedKey>,
     pub(super) not_after: i64,
+    not_before: i64,
+    has_names: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -34,6 +36,10 @@ impl Identity {
             format!("{}: not a valid certificate: {error}", cert_file.display())
         })?;
         let not_after = leaf.validity().not_after.timestamp();
+        let not_before = leaf.validity().not_before.timestamp();
+        let has_names = leaf
+            .subject_alternative_name()
+            .is_ok_and(|names| names.is_some());
         // The parser's own error would quote the key.
         let key = PrivateKeyDer::from_pem_slice(&pem(key_file)?).map_err(|_| {
             format!(
@@ -54,19 +60,29 @@ impl Identity {
         Ok(Self {
             key: Arc::new(key),
             not_after,
+            not_before,
+            has_names,
         })
     }
 
-    /// Refuses to give up a valid certificate for an expired one.
+    /// Refuses to give up a certificate that clients accept for one that they would not.
     pub(super) fn replacing(self, old: &Self, cert_file: &Path) -> Result<Self, String> {
-        let now = UnixTime::now().as_secs() as i64;
-        if self.not_after < now && old.not_after >= now {
-            return Err(format!(
-                "{}: the certificate has expired",
-                cert_file.display()
-            ));
+        match (self.flaw(), old.flaw()) {
+            (Some(flaw), None) => Err(format!("{}: the certificate {flaw}", cert_file.display())),
+            _ => Ok(self),
         }
-        Ok(self)
+    }
+
+    fn flaw(&self) -> Option<&'static str> {
+        let now = UnixTime::now().as_secs() as i64;
+        let flaws = [
+            (self.not_after < now, "has expired"),
+            (self.not_before > now, "is not valid yet"),
+            (!self.has_names, "has no subject alternative name"),
+        ];
+        flaws
+            .into_iter()
+            .find_map(|(has, flaw)| has.then_some(flaw))
     }
 
     pub(super) fn fingerprint(&self) -> String {

@@ -22,13 +22,10 @@ use wasmtime::{
 use crate::{
     HostCalls,
     module::{Compiled, GlobalValue, Image, Snapshot},
-    sandbox::{Held, Sandbox},
+    sandbox::{Held, Sandbox, Slice},
 };
 pub(crate) use fault::Fault;
 pub(crate) use state::{Input, State};
-
-/// Two ticks, as the first may come at once.
-const FIRST_SLICE: u64 = 2;
 
 /// A module in the service of one policy.
 #[derive(Clone)]
@@ -146,13 +143,17 @@ impl Guest {
         } = setup;
         let mut store = Store::new(&sandbox.engine, State::new(setup, deadline));
         store.limiter(|state| &mut state.limits);
-        store.set_epoch_deadline(FIRST_SLICE);
+        let mut slice = Slice::default();
+        store.set_epoch_deadline(1);
         store.epoch_deadline_callback(move |_| {
             if Instant::now() >= deadline {
                 return Err(Fault::Timeout.into());
             }
-            crate::sandbox::slice_used_up();
-            Ok(UpdateDeadline::Yield(1))
+            Ok(if slice.is_used_up() {
+                UpdateDeadline::Yield(1)
+            } else {
+                UpdateDeadline::Continue(1)
+            })
         });
 
         let mut memory = None;

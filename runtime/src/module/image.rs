@@ -45,7 +45,11 @@ impl Image {
     ) -> wasmtime::Result<(Self, Native)> {
         let sandbox = sandbox.clone();
         tokio::task::spawn_blocking(move || {
-            let native = Native::compile(&sandbox.engine, &snapshot.to_module())?;
+            // wasmtime hands even this little to rayon. The compiler's pool may be busy for minutes, and
+            // the global one may be full of callers who are waiting for this very image.
+            let own_pool = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
+            let native =
+                own_pool.install(|| Native::compile(&sandbox.engine, &snapshot.to_module()))?;
             Ok((Self::load(&sandbox, &native, snapshot.globals)?, native))
         })
         .await?

@@ -6,7 +6,7 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     task::Poll,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use tokio::sync::Semaphore;
@@ -23,8 +23,6 @@ const MAX_RUNNING: usize = 64;
 const MEMORY_PER_INSTANCE: u64 = 16 << 20;
 /// Calls that may be running or waiting for one of those. The rest are shed at once.
 const MAX_ADMITTED: usize = 256;
-/// About what a guest may use of a serving thread.
-const QUICK: Duration = Duration::from_millis(1);
 
 pub(super) struct Scheduled {
     pub(super) program: Program,
@@ -33,7 +31,7 @@ pub(super) struct Scheduled {
     weight: u32,
     admitted: AtomicUsize,
     turns: Turns,
-    /// The last evaluation was slow, so the next does not begin on a serving thread.
+    /// The last evaluation computed for long, so the next does not begin on a serving thread.
     sluggish: AtomicBool,
 }
 
@@ -76,11 +74,10 @@ impl Scheduled {
                 .await
                 .unwrap_or_else(|_| timed_out());
         }
-        if !self.sluggish.load(Relaxed) {
-            if let Poll::Ready(evaluation) = futures::poll!(&mut work) {
-                return evaluation;
-            }
-            self.sluggish.store(true, Relaxed);
+        if !self.sluggish.load(Relaxed)
+            && let Poll::Ready(evaluation) = futures::poll!(&mut work)
+        {
+            return evaluation;
         }
 
         let crowded = self.admitted.fetch_add(1, Relaxed) >= MAX_ADMITTED;
@@ -96,7 +93,10 @@ impl Scheduled {
             .lanes
             .slow(self.turns.clone().take(work));
         match tokio::time::timeout_at(deadline.into(), slow).await {
-            Ok(Some(evaluation)) => evaluation,
+            Ok(Some((evaluation, computed))) => {
+                self.sluggish.store(computed, Relaxed);
+                evaluation
+            }
             Ok(None) => Err(Failure::internal(
                 FailureKind::Guest,
                 "the evaluation was lost",
@@ -124,11 +124,6 @@ impl Scheduled {
         };
         // tokio would otherwise make a quick evaluation wait here now and then, to be fair.
         let _room = tokio::task::unconstrained(room).await;
-        let began = Instant::now();
-        let evaluation = self.program.evaluate(&request, deadline).await;
-        if self.sluggish.load(Relaxed) && began.elapsed() < QUICK {
-            self.sluggish.store(false, Relaxed);
-        }
-        evaluation
+        self.program.evaluate(&request, deadline).await
     }
 }

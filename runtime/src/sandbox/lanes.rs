@@ -12,13 +12,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{runtime::Runtime, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 /// So that a call that spins does not keep the policy's other calls waiting until its deadline.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
 
+/// Counted from the first tick that a guest sees.
+const SLICE: Duration = Duration::from_micros(500);
+
 thread_local! {
+/// The guest just polled on this thread paused for others, and is not waiting for anything.
     static SLICE_USED_UP: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -134,18 +139,21 @@ impl Drop for Lane {
 impl Turns {
     /// Calls that compute go oldest first. If they shared the thread evenly, a burst would bring
     /// them all to their deadline together, with none finished.
-    pub(crate) async fn take<T>(self, mut work: Pin<Box<impl Future<Output = T>>>) -> T {
-        let mut turn = None;
+    ///
+    /// Also says whether the work needed more than one slice.
+    pub(crate) async fn take<T>(self, mut work: Pin<Box<impl Future<Output = T>>>) -> (T, bool) {
+        let (mut turn, mut computed) = (None, false);
         loop {
             SLICE_USED_UP.set(false);
             if let Poll::Ready(output) = futures::poll!(&mut work) {
-                return output;
+                return (output, computed);
             }
             if !SLICE_USED_UP.get() {
                 turn = None;
                 futures::pending!();
                 continue;
             }
+            computed = true;
             turn.take_if(|(_, since): &mut (_, Instant)| since.elapsed() > LONGEST_TURN);
             if turn.is_none() {
                 turn = Some((self.0.acquire().await, Instant::now()));
@@ -155,9 +163,22 @@ impl Turns {
     }
 }
 
-/// Says that the guest being polled on this thread is pausing for others, and not waiting.
-pub(crate) fn slice_used_up() {
-    SLICE_USED_UP.set(true);
+/// Measures a guest's time slices in CPU time, so that being preempted does not make it look slow.
+#[derive(Default)]
+pub(crate) struct Slice(Option<Duration>);
+
+impl Slice {
+    /// Call at each tick. After `true` the guest must pause.
+    pub(crate) fn is_used_up(&mut self) -> bool {
+        let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        // A guest that has waited may be on another thread, which has another clock.
+        let used_up = now.abs_diff(*self.0.get_or_insert(now)) >= SLICE;
+        if used_up {
+            self.0 = None;
+            SLICE_USED_UP.set(true);
+        }
+        used_up
+    }
 }
 
 fn be_nicer(steps: i32) {

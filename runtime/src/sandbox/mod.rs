@@ -19,7 +19,7 @@ use wasmtime::{Engine, Linker};
 use crate::guest::{self, State};
 pub(crate) use cache::{Cache, Key};
 pub(crate) use config::{MAX_TABLE_ELEMENTS, portable_engine};
-pub(crate) use lanes::{Lanes, Turns, slice_used_up};
+pub(crate) use lanes::{Lanes, Slice, Turns};
 pub(crate) use native::Native;
 pub(crate) use shared::{Held, Shared};
 pub(crate) use ticker::Ticker;

@@ -1,22 +1,18 @@
 //! The suites of the built-in policies, run against their modules.
 
-use futures::StreamExt;
 use tempfile::TempDir;
-use wasmgate_tests::run;
+use wasmgate_tests::{repository, run};
 
 use super::{built_ins, wasmgate};
 
 #[tokio::test]
 async fn every_built_in_policy_has_a_suite_and_passes_it() {
     let home = TempDir::new().unwrap();
-    let runs = built_ins().into_iter().map(|(_, folder)| {
-        let mut command = wasmgate(home.path());
-        command.arg("test").arg(folder);
-        run(command, "")
-    });
-    let outputs: Vec<_> = futures::stream::iter(runs).buffered(2).collect().await;
-    assert!(!outputs.is_empty());
-    let failures = outputs.into_iter().filter_map(|output| output.ok().err());
-    let failures: Vec<String> = failures.map(|error| error.to_string()).collect();
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    for (name, folder) in built_ins() {
+        assert!(folder.join("tests").is_dir(), "{name} has no suite");
+    }
+    // All in one run with an empty cache, so that many suites load at once.
+    let mut command = wasmgate(home.path());
+    command.arg("test").arg(repository().join("policies"));
+    run(command, "").await.success();
 }

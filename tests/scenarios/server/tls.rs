@@ -68,6 +68,20 @@ async fn bad_certificate_files_leave_the_last_good_pair_serving() {
         );
         logged(&server, cause).await;
     }
+    let nameless = pki.leaf(&[]);
+    fs::write(&leaf.key_file, &nameless.key).unwrap();
+    fs::write(&leaf.cert_file, &nameless.cert).unwrap();
+    status_until(
+        &server,
+        "/tls/error",
+        mentions("no subject alternative name"),
+    )
+    .await;
+    assert_eq!(
+        status_for(&server, &pki, None, "/validate/p").await,
+        Some(404)
+    );
+
     fs::write(
         &leaf.cert_file,
         format!("\u{feff}{}", other.cert.replace('\n', "\r\n")),

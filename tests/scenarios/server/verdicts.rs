@@ -232,5 +232,10 @@ async fn the_always_accepted_namespace_is_not_evaluated() {
     let mut ours = review();
     ours["request"]["namespace"] = "ours".into();
     assert_eq!(server.validate("p", &ours).await["allowed"], true);
+    let batch = json!({"items": [{"policies": ["p"], "request": ours["request"]}]});
+    assert_eq!(
+        server.post("/audit_batch", &batch).await.unwrap()["items"][0][0]["result"],
+        "fail"
+    );
     assert_eq!(server.validate("p", &review()).await["allowed"], false);
 }

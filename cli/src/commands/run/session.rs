@@ -62,7 +62,10 @@ impl Session {
             .context("--allowed-host-capabilities")?
             .unwrap_or_else(HostCapabilities::all);
         let fetcher = store::fetcher(&flags.net, &flags.verify)?;
-        let subjects = if argument.ends_with(".yaml") || argument.ends_with(".yml") {
+        let subjects = if [".yaml", ".yml"]
+            .iter()
+            .any(|ending| argument.to_lowercase().ends_with(ending))
+        {
             from_resources(&flags, Path::new(&argument), &granted)?
         } else {
             vec![from_module(&flags, &argument, granted, &fetcher).await?]
