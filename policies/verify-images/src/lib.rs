@@ -50,7 +50,7 @@ impl Policy for Settings {
                         .trim_start_matches("Callback evaluation failure: ");
                     verdict.deny(
                         field,
-                        format!("verification of image {image} failed: {cause}"),
+                        format!("is not accepted: verification of image {image} failed: {cause}"),
                     );
                 }
             }

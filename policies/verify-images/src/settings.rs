@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use wasmgate_sdk::host::crypto::{Certificate, Trust, check_certificate};
 use wasmgate_sdk::host::sigstore::Signer;
 use wasmgate_sdk::{Glob, Image, ImagePattern};
 
@@ -89,10 +90,15 @@ struct Workflow {
 impl Rule {
     /// Kubewarden matches the text alone, which another spelling of the same image slips past.
     pub(crate) fn applies_to(&self, image: &str) -> bool {
-        self.as_written.matches(image)
-            || Image::parse(image).is_ok_and(|image| {
-                self.in_full.matches(&image) || self.as_written.matches(&image.to_string())
-            })
+        // Nor may adding a digest take an image out of a pattern that ends in its tag.
+        let written = |text: &str| {
+            [text, text.split('@').next().unwrap_or(text)]
+                .iter()
+                .any(|form| self.as_written.matches(form))
+        };
+        written(image)
+            || Image::parse(image)
+                .is_ok_and(|image| self.in_full.matches(&image) || written(&image.to_string()))
     }
 }
 
@@ -131,7 +137,9 @@ impl Entry {
             &self.github_actions,
         );
         let signer = match (ways, &self.certificates) {
-            ((Some(keys), None, None, None), None) => Signer::keys(pems("pubKeys", keys)?),
+            ((Some(keys), None, None, None), None) => {
+                Signer::keys(pems("pubKeys", "PUBLIC KEY", keys)?)
+            }
             ((None, Some(identities), None, None), None) => {
                 let pairs = identities
                     .iter()
@@ -142,6 +150,12 @@ impl Entry {
                 let pairs = prefixes
                     .iter()
                     .map(|each| (&*each.issuer, &*each.url_prefix));
+                if let Some(odd) = prefixes
+                    .iter()
+                    .find(|each| !each.url_prefix.contains("://"))
+                {
+                    return Err(format!("keylessPrefix: {:?} is not a URL", odd.url_prefix));
+                }
                 Signer::keyless_prefix(filled("keylessPrefix", pairs)?)
             }
             ((None, None, None, Some(Workflow { owner, repo })), None) => {
@@ -152,10 +166,14 @@ impl Entry {
             }
             ((None, None, None, None), Some(certificates)) => {
                 let chain = chain
-                    .map(|chain| pems("certificateChain", chain))
+                    .map(|chain| pems("certificateChain", "CERTIFICATE", chain))
                     .transpose()?;
-                let certificates = pems("certificates", certificates)?.iter();
+                let certificates = pems("certificates", "CERTIFICATE", certificates)?;
+                if let Some(chain) = chain {
+                    check_chain(certificates, chain)?;
+                }
                 return Ok(certificates
+                    .iter()
                     .map(|pem| Signer::certificate(pem, chain, logged))
                     .collect());
             }
@@ -168,13 +186,33 @@ impl Entry {
     }
 }
 
-fn pems<'a>(key: &str, texts: &'a [String]) -> Result<&'a [String], String> {
-    let is_pem = |text: &String| text.contains("-----BEGIN ") && text.contains("-----END ");
+/// A wrong chain would deny every matching Pod, so it is caught at load if the call is granted.
+/// Age is no fault here: a logged signature outlives its certificate.
+fn check_chain(certificates: &[String], chain: &[String]) -> Result<(), String> {
+    let chain: Vec<_> = chain
+        .iter()
+        .map(|pem| Certificate::Pem(pem.as_bytes()))
+        .collect();
+    for pem in certificates {
+        match check_certificate(Certificate::Pem(pem.as_bytes()), Some(&chain), None) {
+            Ok(Trust::Untrusted(reason)) if !reason.contains(" date") => {
+                return Err(format!("Certificate not trusted: {reason}"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn pems<'a>(key: &str, label: &str, texts: &'a [String]) -> Result<&'a [String], String> {
+    let is_pem = |text: &String| {
+        text.contains("-----BEGIN ") && text.matches(&format!(" {label}-----")).count() >= 2
+    };
     if texts.iter().any(|text| text.contains("PRIVATE KEY-----")) {
         return Err(format!("{key} holds a private key; give the public one"));
     }
     match texts.iter().position(|text| !is_pem(text)) {
-        Some(index) => Err(format!("{key}[{index}] is not PEM text")),
+        Some(index) => Err(format!("{key}[{index}] is not PEM text of a {label}")),
         None if texts.is_empty() => Err(format!("{key} must not be empty")),
         None => Ok(texts),
     }

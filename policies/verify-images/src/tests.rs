@@ -5,6 +5,7 @@ use wasmgate_sdk::{Value, json};
 use crate::settings::Settings;
 
 const KEY: &str = "-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----";
+const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
 const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 const SIGNED: &str = "example.com/app:1";
 
@@ -71,7 +72,7 @@ fn the_denial_carries_the_cause() {
     let message = |image| judge(testing::create(running(image))).message;
     assert_eq!(
         message("example.com/bare"),
-        "spec.containers[0].image: verification of image example.com/bare failed: no signature"
+        "spec.containers[0].image: is not accepted: verification of image example.com/bare failed: no signature"
     );
     assert!(message("example.com/other").ends_with("signed by someone else"));
     host.fail("oci/v2/verify", "registry unreachable");
@@ -87,6 +88,7 @@ fn another_spelling_of_an_image_does_not_escape_its_rule() {
         ("example.com/*", "EXAMPLE.com:443/app"),
         ("example.com/app:*", &format!("example.com/app@{DIGEST}")),
         ("example.com*", "EXAMPLE.com/app"),
+        ("*app:v1", &format!("example.com/x/app:v1@{DIGEST}")),
         ("*/app*", "example.com/team/app:1"),
     ] {
         let outcome = testing::create(running(image)).evaluate::<Settings>(settings(pattern));
@@ -117,7 +119,7 @@ fn an_update_is_judged_only_on_the_images_it_adds() {
 
 #[test]
 fn every_matching_entry_must_hold_for_the_same_digest() {
-    let prefix = json!([{"issuer": "i", "urlPrefix": "u"}]);
+    let prefix = json!([{"issuer": "i", "urlPrefix": "https://u"}]);
     for (mut entry, signer) in [
         (
             json!({"keyless": [{"issuer": "i", "subject": "s"}]}),
@@ -125,15 +127,15 @@ fn every_matching_entry_must_hold_for_the_same_digest() {
         ),
         (
             json!({"keylessPrefix": prefix}),
-            Signer::keyless_prefix([("i", "u")]),
+            Signer::keyless_prefix([("i", "https://u")]),
         ),
         (
             json!({"githubActions": {"owner": "o", "repo": "r"}}),
             Signer::github_actions("o", Some("r")),
         ),
         (
-            json!({"certificates": [KEY], "certificateChain": [KEY], "requireRekorBundle": true}),
-            Signer::certificate(KEY, Some(&[KEY.into()]), true),
+            json!({"certificates": [CERTIFICATE], "certificateChain": [CERTIFICATE], "requireRekorBundle": true}),
+            Signer::certificate(CERTIFICATE, Some(&[CERTIFICATE.into()]), true),
         ),
     ] {
         entry["image"] = "*".into();
@@ -141,6 +143,7 @@ fn every_matching_entry_must_hold_for_the_same_digest() {
         let settings = json!({"signatures": [{"image": "*", "pubKeys": [KEY]}, entry]});
         let accepted = |digest, env| {
             let host = registry();
+            host.trust_certificate(CERTIFICATE.as_bytes());
             host.sign(SIGNED, digest, &signer, &[("env", env)]);
             let outcome = testing::create(running(SIGNED)).evaluate::<Settings>(settings.clone());
             outcome.unwrap().accepted
@@ -160,4 +163,25 @@ fn an_old_debug_container_is_left_alone_when_a_new_one_is_put_before_it() {
     let outcome = judge(testing::update(old, new).subresource("ephemeralcontainers"));
     assert!(outcome.accepted, "{}", outcome.message);
     assert_eq!(outcome.object["spec"]["ephemeralContainers"][1], earlier);
+}
+
+#[test]
+fn settings_that_could_verify_nothing_are_refused() {
+    let _host = registry();
+    for (mut entry, cause) in [
+        (json!({"pubKeys": [CERTIFICATE]}), "of a PUBLIC KEY"),
+        (
+            json!({"keylessPrefix": [{"issuer": "i", "urlPrefix": "u"}]}),
+            "not a URL",
+        ),
+        (
+            json!({"certificates": [CERTIFICATE], "certificateChain": [CERTIFICATE]}),
+            "not trusted",
+        ),
+    ] {
+        entry["image"] = "*".into();
+        let error =
+            testing::check_settings::<Settings>(json!({"signatures": [entry]})).unwrap_err();
+        assert!(error.message().contains(cause), "{error}");
+    }
 }
