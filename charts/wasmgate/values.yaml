@@ -92,7 +92,7 @@ mTLS:
   # A ConfigMap in the release's namespace whose client-ca.crt issued that certificate.
   configMapName: ""
 
-# The PolicyServer named `default`. The controller creates it, and undoes changes made by hand.
+# The PolicyServer named `default`. The controller creates it, and undoes all edits but scaling.
 policyServer:
   enabled: true
   replicaCount: 1

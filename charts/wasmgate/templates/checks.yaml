@@ -18,6 +18,11 @@
 {{- if and .Values.recommendedPolicies.enabled (not .Values.policyServer.enabled) }}
 {{- fail "recommendedPolicies.enabled needs policyServer.enabled, as the policies run on the default PolicyServer" }}
 {{- end }}
+{{- range $key, $_ := .Values.recommendedPolicies }}
+{{- if and $.Values.recommendedPolicies.enabled (hasSuffix "Policy" $key) }}
+{{- fail (printf "recommendedPolicies.%s configures one of Kubewarden's recommended policies, which this chart does not install. Remove it and use recommendedPolicies.podSecurity, or apply Kubewarden's policy as a manifest" $key) }}
+{{- end }}
+{{- end }}
 {{- if regexMatch "kubewarden/.*(controller|policy-server)$" .Values.image.repository }}
 {{- fail "image.repository names one of Kubewarden's images; set it to a Wasmgate image" }}
 {{- end }}

@@ -71,7 +71,7 @@ impl Options {
             }
         }
         match &self.own_ca_secret {
-            Some(name) if name == CA_SECRET || subject::is_leaf_secret(name) => Err(format!(
+            Some(name) if is_ours(name) => Err(format!(
                 "the controller writes the Secret {name}; keep your own CA in another one"
             )),
             _ => Ok(()),
@@ -188,7 +188,9 @@ impl Certificates {
 pub async fn remove(client: Client, namespace: &str) -> kube::Result<()> {
     let secrets = Api::<Secret>::namespaced(client, namespace);
     let ours = ListParams::default().labels(&secret::selector());
-    for found in secrets.list_metadata(&ours).await? {
+    let labelled = secrets.list_metadata(&ours).await?;
+    // A copy that an admin made has our labels too.
+    for found in labelled.iter().filter(|found| is_ours(&found.name_any())) {
         match secrets
             .delete(&found.name_any(), &DeleteParams::default())
             .await
@@ -198,6 +200,10 @@ pub async fn remove(client: Client, namespace: &str) -> kube::Result<()> {
         }
     }
     Ok(())
+}
+
+fn is_ours(secret: &str) -> bool {
+    secret == CA_SECRET || subject::is_leaf_secret(secret)
 }
 
 fn publish<T: PartialEq>(channel: &watch::Sender<Option<T>>, value: T) {

@@ -1,7 +1,7 @@
 //! One release, from install through upgrades to uninstall and reinstall.
 
 use anyhow::ensure;
-use serde_json::Value;
+use serde_json::{Value, json};
 use wasmgate_tests::{Guard, Node, PATIENCE, Release, eventually};
 
 use super::{POLICIES, name, names};
@@ -118,7 +118,16 @@ async fn uninstall(node: &Node, release: &Release) {
         node.kubectl(&["get", kinds, services]).await
     };
     assert!(webhooks().await.contains(NAMESPACE));
+    let secrets = format!("/api/v1/namespaces/{NAMESPACE}/secrets");
+    let mut backup = node.get(&format!("{secrets}/wasmgate-ca")).await.unwrap();
+    backup["metadata"] = json!({"name": "backup", "labels": backup["metadata"]["labels"]});
+    node.send("POST", &secrets, &backup).await.unwrap();
+
     release.uninstall().await;
+    let deleted = node
+        .send("DELETE", &format!("{secrets}/backup"), &json!({}))
+        .await;
+    deleted.expect("the admin's copy of the CA outlives the release");
     assert!(!webhooks().await.contains(NAMESPACE));
     assert_eq!(names(node, POLICIES).await, [Guard::NAME]);
     eventually("the namespace to be empty", PATIENCE, async || {

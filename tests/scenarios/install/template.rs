@@ -16,6 +16,7 @@ tolerations: [{operator: Exists}]
 mTLS: {enable: true, configMapName: api-ca}
 certificates: {ownCASecret: company-ca}
 installPolicyReportCRDs: true
+preDeleteJob: {image: {repository: kubectl}}
 networkPolicy: {enabled: true, webhookFrom: [{ipBlock: {cidr: 10.0.0.0/24}}]}
 recommendedPolicies: {enabled: true, probes: {mode: warn}, ingress: {enabled: false}}
 telemetry:
@@ -167,7 +168,7 @@ async fn a_bad_value_is_refused_by_name() {
             "not both",
         ),
         (
-            "recommendedPolicies: {hostPathsPolicy: {name: x}}",
+            "recommendedPolicies: {enabled: true, hostPathsPolicy: {name: x}}",
             "hostPathsPolicy",
         ),
         (
