@@ -1,7 +1,7 @@
 //! All objects of a Rego policy's kinds, each with its place under `data`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::Deserialize;
@@ -53,7 +53,21 @@ pub(crate) async fn current(
             })
         });
         let version = kinds.iter().map(|(_, _, listing)| listing.version).sum();
-        complete(objects.collect(), version)
+        let objects: Objects = objects.collect();
+        if objects.len()
+            < kinds
+                .iter()
+                .map(|(_, _, listing)| listing.objects.len())
+                .sum()
+        {
+            static ONCE: Once = Once::new();
+            ONCE.call_once(|| {
+                tracing::warn!(
+                    "granted kinds share a plural, so one object hides another in data.kubernetes"
+                )
+            });
+        }
+        complete(objects, version)
     });
     let inventory = inventory.await.map_err(|error| error.to_string())??;
     Ok(Some(inventory).filter(|inventory| Some(inventory.version) != known))

@@ -1,12 +1,14 @@
 //! Remembers slow answers for a while, and lets callers with one question share one lookup.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use moka::future::Cache;
 use serde::Serialize;
-use tokio::sync::Semaphore;
 
 /// What an entry costs besides its value.
 const ENTRY_OVERHEAD: usize = 512;
@@ -16,9 +18,11 @@ const MAX_WAITING: usize = 4096;
 /// A digest of the question, so that a guest cannot choose how much a key weighs.
 type Key = [u8; 32];
 
+type Lookup<V> = Shared<BoxFuture<'static, Result<V, String>>>;
+
 pub(crate) struct Memo<V> {
     answers: Cache<Key, V>,
-    waiting: Arc<Semaphore>,
+    waiting: Arc<Mutex<HashMap<Key, Lookup<V>>>>,
 }
 
 impl<V: Clone + Send + Sync + 'static> Memo<V> {
@@ -32,7 +36,7 @@ impl<V: Clone + Send + Sync + 'static> Memo<V> {
             .build();
         Self {
             answers,
-            waiting: Arc::new(Semaphore::new(MAX_WAITING)),
+            waiting: Arc::default(),
         }
     }
 
@@ -55,25 +59,47 @@ impl<V: Clone + Send + Sync + 'static> Memo<V> {
             return Ok(answer);
         }
 
-        let place = (self.waiting.clone().try_acquire_owned())
-            .map_err(|_| format!("{MAX_WAITING} lookups are already waiting for an answer"))?;
-        let (answers, lookup) = (self.answers.clone(), lookup());
+        let lookup = {
+            let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+            if waiting.len() >= MAX_WAITING && !waiting.contains_key(&key) {
+                return Err(format!(
+                    "{MAX_WAITING} lookups are already waiting for an answer"
+                ));
+            }
+            waiting
+                .entry(key)
+                .or_insert_with(|| self.start(key, lookup()))
+                .clone()
+        };
+        lookup.await
+    }
+
+    fn start(
+        &self,
+        key: Key,
+        lookup: impl Future<Output = Result<V, String>> + Send + 'static,
+    ) -> Lookup<V> {
+        let (answers, waiting) = (self.answers.clone(), self.waiting.clone());
         let task = tokio::spawn(async move {
-            let _place = place;
-            answers.try_get_with(key, lookup).await
+            // An earlier lookup may have ended just now. The inner task contains a panic.
+            let answer = tokio::spawn(async move { answers.try_get_with(key, lookup).await }).await;
+            waiting
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .remove(&key);
+            answer
         });
-        match task.await {
+        let answer = task.map(|joined| match joined.and_then(|inner| inner) {
             Ok(answer) => answer.map_err(Arc::unwrap_or_clone),
             Err(error) => Err(format!("the lookup was interrupted: {error}")),
-        }
+        });
+        answer.boxed().shared()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-    use futures::FutureExt;
 
     use super::*;
 
@@ -102,6 +128,16 @@ mod tests {
         assert_eq!(down.await, Err("down".into()));
         assert_eq!(memo.get(&("a", "b"), || async { Ok(1) }).await, Ok(1));
         assert_eq!(memo.get(&("ab", ""), || async { Ok(2) }).await, Ok(2));
+    }
+
+    #[tokio::test]
+    async fn callers_of_a_lookup_that_hangs_leave_room_for_others() {
+        let memo = memo();
+        for _ in 0..=MAX_WAITING {
+            let hanging = tokio::task::unconstrained(memo.get(&1, std::future::pending));
+            assert_eq!(hanging.now_or_never(), None);
+        }
+        assert_eq!(memo.get(&2, || async { Ok(2) }).await, Ok(2));
     }
 
     #[tokio::test]

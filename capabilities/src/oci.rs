@@ -1,6 +1,7 @@
 //! Manifests and signatures of images, each looked up once a minute however many ask.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -14,12 +15,15 @@ use crate::memo::Memo;
 const LIFETIME: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TIME_TO_REPORT: Duration = Duration::from_millis(200);
-const LOOKUPS_AT_ONCE: usize = 128;
+const LOOKUPS_AT_ONCE: usize = 256;
+/// So that a registry that hangs cannot take every turn.
+const LOOKUPS_PER_HOST: usize = 32;
 
 pub(crate) struct Registries {
     client: Option<Client>,
     replies: Memo<Arc<str>>,
     lookups: Arc<Semaphore>,
+    hosts: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Registries {
@@ -28,7 +32,20 @@ impl Registries {
             client,
             replies: Memo::new(LIFETIME, 32 << 20, |reply| reply.len()),
             lookups: Arc::new(Semaphore::new(LOOKUPS_AT_ONCE)),
+            hosts: Mutex::default(),
         }
+    }
+
+    fn turns_at_host_of(&self, image: &str) -> Arc<Semaphore> {
+        let image = image.rsplit("://").next().unwrap_or(image);
+        let host = image.split_once('/').map(|parts| parts.0);
+        let host = host.filter(|host| host.contains(['.', ':']) || *host == "localhost");
+        let mut hosts = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
+        hosts.retain(|_, turns| Arc::strong_count(turns) > 1);
+        let turns = hosts.entry(host.unwrap_or("docker.io").to_owned());
+        turns
+            .or_insert_with(|| Semaphore::new(LOOKUPS_PER_HOST).into())
+            .clone()
     }
 
     pub(crate) fn until(&self, deadline: Option<Instant>) -> Lookup<'_> {
@@ -47,7 +64,7 @@ pub(crate) struct Lookup<'a> {
 
 impl Lookup<'_> {
     pub(crate) async fn digest(&self, image: &str) -> Result<String, String> {
-        self.shared(("digest", image), |client| {
+        self.shared(image, ("digest", image), |client| {
             let image = image.to_owned();
             async move { Ok(json!({"digest": client.manifest_digest(&image).await?})) }
         })
@@ -55,7 +72,7 @@ impl Lookup<'_> {
     }
 
     pub(crate) async fn manifest(&self, image: &str) -> Result<String, String> {
-        self.shared(("manifest", image), |client| {
+        self.shared(image, ("manifest", image), |client| {
             let image = image.to_owned();
             async move { client.manifest(&image).await }
         })
@@ -63,7 +80,7 @@ impl Lookup<'_> {
     }
 
     pub(crate) async fn manifest_and_config(&self, image: &str) -> Result<String, String> {
-        self.shared(("config", image), |client| {
+        self.shared(image, ("config", image), |client| {
             let image = image.to_owned();
             async move { Ok(json!(client.manifest_and_config(&image).await?)) }
         })
@@ -71,7 +88,12 @@ impl Lookup<'_> {
     }
 
     pub(crate) async fn verify(&self, verify: &Verify) -> Result<String, String> {
-        self.shared(verify, |client| {
+        let (Verify::Keys { image, .. }
+        | Verify::Keyless { image, .. }
+        | Verify::KeylessPrefix { image, .. }
+        | Verify::GithubActions { image, .. }
+        | Verify::Certificate { image, .. }) = verify;
+        self.shared(image, verify, |client| {
             let verify = verify.clone();
             async move {
                 let (image, demands) = demands(verify)?;
@@ -84,6 +106,7 @@ impl Lookup<'_> {
 
     async fn shared<F>(
         &self,
+        image: &str,
         question: impl Serialize,
         lookup: impl FnOnce(Client) -> F,
     ) -> Result<String, String>
@@ -94,13 +117,16 @@ impl Lookup<'_> {
             client,
             replies,
             lookups,
+            ..
         } = self.registries;
         let client = client
             .as_ref()
             .ok_or("there is no access to registries here")?;
         let reply = replies.get(&question, || {
             let (lookup, lookups) = (lookup(client.clone()), lookups.clone());
+            let at_host = self.registries.turns_at_host_of(image);
             let lookup = async move {
+                let _turn = at_host.acquire().await;
                 let _permit = lookups.acquire().await;
                 lookup.await
             };
@@ -187,4 +213,23 @@ fn demands(verify: Verify) -> Result<(String, VerificationConfig), Error> {
         .map(|signer| signer.map(|signer| signer.with_annotations(annotations.clone())))
         .collect::<Result<_, _>>()?;
     Ok((image, VerificationConfig::all_of(signers)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_registry_has_turns_of_its_own() {
+        let registries = Registries::new(None);
+        let together = |a, b| {
+            Arc::ptr_eq(
+                &registries.turns_at_host_of(a),
+                &registries.turns_at_host_of(b),
+            )
+        };
+        assert!(together("example.com/a:1", "example.com/b/c:2"));
+        assert!(together("nginx:1.2", "team/app"));
+        assert!(!together("example.com/a", "example.com:5000/a"));
+    }
 }

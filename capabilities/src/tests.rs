@@ -88,8 +88,12 @@ async fn given_objects_are_listed_by_namespace_label_and_field() {
         ("label_selector", "app=web", &["stray", "web"]),
         ("field_selector", "spec.hostNetwork=true", &["db"]),
     ] {
-        let query = json!({"api_version": "v1", "kind": "Pod", "namespace": "", key: value});
-        let list = ask(&host, "kubernetes/list_resources_by_namespace", query).await;
+        let query = json!({"api_version": "v1", "kind": "Pod", key: value});
+        let path = match key {
+            "namespace" => "kubernetes/list_resources_by_namespace",
+            _ => "kubernetes/list_resources_all",
+        };
+        let list = ask(&host, path, query).await;
         let list = list.unwrap();
         assert_eq!(list["kind"], "PodList");
         assert_eq!(names(&list), expected);

@@ -120,10 +120,18 @@ impl Live {
     }
 
     pub(crate) async fn get(&self, get: &Get) -> Result<String, String> {
-        let watch = self.watch(&get.api_version, &get.kind).await?;
-        let namespace = namespace_of(&watch.kind, get)?;
+        // An uncached read is no reason to hold every object of the kind.
+        let watch = match get.disable_cache {
+            true => None,
+            false => Some(self.watch(&get.api_version, &get.kind).await?),
+        };
+        let kind = match &watch {
+            Some(watch) => watch.kind.clone(),
+            None => Arc::new(self.discover(&get.api_version, &get.kind).await?),
+        };
+        let namespace = namespace_of(&kind, get)?;
         let ask = |unusable| {
-            let (api, kind, get) = (self.api.clone(), watch.kind.clone(), get.clone());
+            let (api, kind, get) = (self.api.clone(), kind.clone(), get.clone());
             let namespace = namespace.map(str::to_owned);
             async move {
                 match api.get(&kind, namespace.as_deref(), &get.name).await {
@@ -132,10 +140,12 @@ impl Live {
                 }
             }
         };
-        if get.disable_cache {
+        let Some(watch) = watch else {
             return ask(None).await;
-        }
-        match watch.read(|store, _| store.get(&id(namespace.unwrap_or_default(), &get.name))) {
+        };
+        let cached =
+            watch.read(|store, _| store.get(&id(namespace.unwrap_or_default(), &get.name)));
+        match cached.and_then(|found| watch.check_contact(DIRECT_LIFETIME).map(|()| found)) {
             Ok(Some(object)) => object.whole(),
             // It may have been created a moment ago, as a namespace is just before its contents.
             Ok(None) => ask(None).await,
@@ -175,6 +185,17 @@ impl Live {
         if let Some(watch) = self.running(&key) {
             return Ok(watch);
         }
+        let found = self.discover(api_version, kind).await?;
+        let mut watches = self.watches.write().unwrap_or_else(PoisonError::into_inner);
+        watches.retain(|_, running| !running.task.is_finished());
+        if watches.len() >= MAX_WATCHES {
+            return Err(format!("{MAX_WATCHES} kinds are already being watched"));
+        }
+        let running = watches.entry(key).or_insert_with(|| self.start(found));
+        Ok(running.watch.clone())
+    }
+
+    async fn discover(&self, api_version: &str, kind: &str) -> Result<Kind, String> {
         let group = self.groups.get(&api_version, || {
             let (api, api_version) = (self.api.clone(), api_version.to_owned());
             async move {
@@ -183,15 +204,7 @@ impl Live {
             }
         });
         let found = group.await?.iter().find(|each| each.kind == kind).cloned();
-        let found = found.ok_or_else(|| format!("Cannot find resource {api_version}/{kind}"))?;
-
-        let mut watches = self.watches.write().unwrap_or_else(PoisonError::into_inner);
-        watches.retain(|_, running| !running.task.is_finished());
-        if watches.len() >= MAX_WATCHES {
-            return Err(format!("{MAX_WATCHES} kinds are already being watched"));
-        }
-        let running = watches.entry(key).or_insert_with(|| self.start(found));
-        Ok(running.watch.clone())
+        found.ok_or_else(|| format!("Cannot find resource {api_version}/{kind}"))
     }
 
     fn start(&self, kind: Kind) -> Running {

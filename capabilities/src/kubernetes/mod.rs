@@ -55,9 +55,10 @@ impl Kubernetes {
     }
 
     pub(crate) async fn select(&self, list: &List) -> Result<Listing, String> {
+        // An empty name would mean all namespaces, which is another grant.
+        list.namespace.as_deref().map(kind::segment).transpose()?;
         let scope = Scope {
-            // To Kubernetes' clients an empty namespace means all of them.
-            namespace: list.namespace.clone().filter(|name| !name.is_empty()),
+            namespace: list.namespace.clone(),
             labels: list.label_selector.clone().unwrap_or_default(),
             fields: list.field_selector.clone().unwrap_or_default(),
         };

@@ -26,7 +26,7 @@ pub(crate) struct Object {
     pub(crate) id: Id,
     /// Labels and selectable fields.
     terms: Box<[(Box<str>, Box<str>)]>,
-    /// As lists show it. It opens with the metadata, and that opens with the annotations.
+    /// As lists show it. It opens with the metadata, and that with what lists alter.
     listed: Arc<str>,
     /// Where the annotations end in `listed`.
     head_length: usize,
@@ -68,7 +68,7 @@ impl Object {
 
         let mut annotations: Members<'_> = parse_or_default(hidden.get("annotations").copied())?;
         annotations.remove(LAST_APPLIED);
-        let mut listed = String::from(r#"{"metadata":{"annotations":{"#);
+        let mut listed = String::from(r#"{"metadata":{"managedFields":[],"annotations":{"#);
         push_members(&mut listed, &annotations);
         listed.push_str("},");
         let head_length = listed.len();
@@ -255,7 +255,7 @@ mod tests {
         assert_eq!(whole, pod);
         assert_eq!(
             listed["metadata"],
-            json!({"name": "a", "labels": {"app": "web"}, "annotations": {"say \"é\"": "{"}})
+            json!({"name": "a", "labels": {"app": "web"}, "annotations": {"say \"é\"": "{"}, "managedFields": []})
         );
         assert_eq!(object.term(".spec.nodeName"), Some("n"));
         assert_eq!(object.term(".status.phase"), Some(""));
@@ -267,7 +267,7 @@ mod tests {
         let (listed, whole, _) = views(&json!({"metadata": {"name": "a"}}));
         let mut expected = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}});
         assert_eq!(whole, expected);
-        expected["metadata"]["annotations"] = json!({});
+        expected["metadata"] = json!({"name": "a", "annotations": {}, "managedFields": []});
         assert_eq!(listed, expected);
     }
 }

@@ -125,3 +125,19 @@ async fn an_expired_or_unreadable_watch_leads_to_a_new_list() {
         until(async || list(&host, "").await.unwrap() == "kept").await;
     }
 }
+
+#[tokio::test]
+async fn a_store_that_missed_events_is_not_served_while_the_new_list_fails() {
+    let lists = AtomicUsize::new(0);
+    let host = host(move |query| match query.contains("watch") {
+        true => ok(json!({"type": "ERROR", "object": {"code": 410}})),
+        false if lists.fetch_add(1, SeqCst) == 0 => page(&["doomed"], ""),
+        false => Some((500, String::new())),
+    });
+    until(async || {
+        list(&host, "")
+            .await
+            .is_err_and(|error| error.contains("is not synced"))
+    })
+    .await;
+}

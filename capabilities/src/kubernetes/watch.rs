@@ -40,6 +40,7 @@ pub(crate) struct Watch {
     /// Turns true when the first list has succeeded or failed.
     settled: Sender<bool>,
     used: AtomicBool,
+    failing: AtomicBool,
 }
 
 struct State {
@@ -78,6 +79,7 @@ impl Watch {
             }),
             settled: Sender::new(false),
             used: AtomicBool::new(true),
+            failing: AtomicBool::new(false),
         }
     }
 
@@ -92,6 +94,17 @@ impl Watch {
         }
     }
 
+    /// Fails once a watch that is known to be broken has been out of contact for `limit`.
+    pub(crate) fn check_contact(&self, limit: Duration) -> Result<(), Unusable> {
+        if !self.failing.load(Relaxed) {
+            return Ok(());
+        }
+        match self.write().confirmed.elapsed() {
+            silence if silence >= limit => Err(Unusable::CutOff(silence)),
+            _ => Ok(()),
+        }
+    }
+
     /// Waits for the first list, until the watch is `patience` old.
     pub(crate) async fn settle(&self, patience: Duration) {
         if !*self.settled.borrow() {
@@ -102,7 +115,7 @@ impl Watch {
 
     /// Returns when the kind has gone out of use or out of existence.
     pub(crate) async fn run(&self, api: ApiServer) {
-        let (mut position, mut retry, mut failing) = (None, FIRST_RETRY, false);
+        let (mut position, mut retry) = (None, FIRST_RETRY);
         let mut last_used = Instant::now();
         while last_used.elapsed() < IDLE {
             let step = match &mut position {
@@ -110,19 +123,23 @@ impl Watch {
                     .relist(&api)
                     .await
                     .map(|listed| position = Some(listed)),
-                Some(version) => self.follow(&api, version, failing).await.inspect(|()| {
-                    if std::mem::take(&mut failing) {
+                Some(version) => self.follow(&api, version).await.inspect(|()| {
+                    if self.failing.swap(false, Relaxed) {
                         tracing::info!(kind = %self.kind, "the cluster cache is in step again");
                     }
                     retry = FIRST_RETRY;
                 }),
             };
             if let Err(error) = step {
-                if !std::mem::replace(&mut failing, true) {
+                if !self.failing.swap(true, Relaxed) {
                     tracing::warn!(kind = %self.kind, %error, "cannot watch the cluster");
                 }
                 let lasting = lasting_failure(&error);
-                if lasting.is_some() {
+                let missed_events = matches!(
+                    error,
+                    Error::Unreadable(_) | Error::Status { code: 410, .. }
+                );
+                if lasting.is_some() || missed_events {
                     let _freed_outside_the_lock = self.write().store.take();
                 }
                 self.settled.send_replace(true);
@@ -143,6 +160,7 @@ impl Watch {
 
     /// Replaces the whole store, so that objects deleted meanwhile are gone.
     async fn relist(&self, api: &ApiServer) -> Result<String, Error> {
+        let began = Instant::now();
         let (objects, version) = api.list(&self.kind, &Scope::default()).await?;
         if version.is_empty() {
             let message = "this kind has no resource versions".to_owned();
@@ -156,7 +174,7 @@ impl Watch {
         let state = State {
             store: Some(store.await.map_err(|error| error.to_string())?),
             version: NEXT_VERSION.fetch_add(1, Relaxed),
-            confirmed: Instant::now(),
+            confirmed: began,
         };
         let _freed_outside_the_lock = std::mem::replace(&mut *self.write(), state);
         self.settled.send_replace(true);
@@ -164,13 +182,8 @@ impl Watch {
     }
 
     /// Applies changes for one period, which is short when contact is in doubt.
-    async fn follow(
-        &self,
-        api: &ApiServer,
-        version: &mut String,
-        doubt: bool,
-    ) -> Result<(), Error> {
-        let period = match doubt {
+    async fn follow(&self, api: &ApiServer, version: &mut String) -> Result<(), Error> {
+        let period = match self.failing.load(Relaxed) {
             true => SHORTEST_PERIOD,
             false => (self.max_staleness / 3).clamp(SHORTEST_PERIOD, LONGEST_PERIOD),
         };

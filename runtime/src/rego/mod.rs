@@ -82,7 +82,7 @@ impl Rego {
             let input = input.map_err(|cause| Failure::internal(FailureKind::Guest, cause))?;
             let results;
             (results, outside_data) = self
-                .run(&input, deadline)
+                .run(request, &input, deadline)
                 .await
                 .map_err(Fault::into_failure)?;
             let answer = mode.interpret(&results);
@@ -108,12 +108,19 @@ impl Rego {
     }
 
     /// The result set, and whether outside data went into it.
-    async fn run(&self, input: &[&str], deadline: Instant) -> Result<(Vec<u8>, bool), Fault> {
+    async fn run(
+        &self,
+        request: &Request,
+        input: &[&str],
+        deadline: Instant,
+    ) -> Result<(Vec<u8>, bool), Fault> {
         match &self.source {
-            Source::Settings(data) => self.module.run(data, &[], input, deadline).await,
+            Source::Settings(data) => self.module.run(data, &[], request, input, deadline).await,
             Source::Inventory(follower) => {
                 let view = follower.view().await?;
-                let run = self.module.run(view.data(), &view.changes, input, deadline);
+                let run = self
+                    .module
+                    .run(view.data(), &view.changes, request, input, deadline);
                 Ok((run.await?.0, true))
             }
         }

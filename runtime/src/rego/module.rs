@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use wasmgate_api::review::Request;
+
 use super::abi::{self, Context};
 use super::inventory::{Change, Objects};
 use super::mode::Mode;
@@ -65,6 +67,7 @@ impl Module {
         &self,
         data: &Data,
         changes: &[Change],
+        request: &Request,
         input: &[&str],
         deadline: Instant,
     ) -> Result<(Vec<u8>, bool), Fault> {
@@ -75,6 +78,7 @@ impl Module {
             ),
             Data::Text(json) => parse(&self.setup, json, deadline).await?,
         };
+        guest.store.data_mut().be_discreet_about(request);
         for change in changes {
             abi::change_data(&mut guest, context, change).await?;
         }

@@ -91,7 +91,7 @@ async fn many_queries_share_one_list_and_one_watch(api: &ApiServer, caller: &Cal
         (&json!("v1"), &json!("PodTemplate"))
     );
     assert_eq!(item["metadata"]["annotations"], json!({}));
-    assert_eq!(item["metadata"].get("managedFields"), None);
+    assert_eq!(item["metadata"]["managedFields"], json!([]));
 
     for n in 0..20 {
         let selector = json!({"label_selector": format!("app in (db,other{n})")});
@@ -140,19 +140,16 @@ async fn selectors_agree_with_the_api_server(api: &ApiServer, caller: &Caller) {
     let fields = fields.map(|text| ("field_selector", "fieldSelector", text));
     for (key, parameter, selector) in labels.into_iter().chain(fields) {
         let url = reqwest::Url::parse_with_params(api.url(), [(parameter, selector)]).unwrap();
-        for (namespace, prefix) in [("", ""), ("shop", "/namespaces/shop")] {
+        for (call, prefix) in [(LIST, ""), (LIST_IN, "/namespaces/shop")] {
             let path = format!("/api/v1{prefix}/podtemplates?{}", url.query().unwrap());
             let theirs = api.get(&path).await.ok().map(|list| names(&list));
-            let payload = query(
-                "PodTemplate",
-                json!({"namespace": namespace, key: selector}),
-            );
+            let payload = query("PodTemplate", json!({"namespace": "shop", key: selector}));
             let ours = caller
-                .call(LIST_IN, payload)
+                .call(call, payload)
                 .await
                 .ok()
                 .map(|list| names(&list));
-            assert_eq!(ours, theirs, "{selector:?} in {namespace:?}");
+            assert_eq!(ours, theirs, "{selector:?} by {call}");
         }
     }
 }
@@ -231,6 +228,11 @@ async fn what_no_watch_can_answer_is_asked_directly(api: &ApiServer, caller: &Ca
 async fn mistakes_are_errors(caller: &Caller) {
     let outside = json!({"namespace": "shop", "name": "../secrets/key"});
     for (path, payload, expected) in [
+        (
+            LIST_IN,
+            query("PodTemplate", json!({"namespace": ""})),
+            "is not a valid Kubernetes name",
+        ),
         (
             LIST,
             query("Secret", json!({})),

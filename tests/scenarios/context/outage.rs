@@ -58,7 +58,7 @@ async fn a_cut_off_cache_fails_and_then_catches_up() {
         wait_for(&caller, &["doomed", "kept"]).await;
         caller
     };
-    // The patient one never stops trusting its cache, so all its answers come from there.
+    // The patient one never stops trusting its cache, unless it learns that it missed events.
     let (strict, patient) = tokio::join!(start("2", 3), start("3600", 30));
 
     // A connection that goes silent breaks nothing that could be noticed but the time.
@@ -86,6 +86,15 @@ async fn a_cut_off_cache_fails_and_then_catches_up() {
     assert!(error.contains("unreachable"), "{error}");
     assert_eq!(listed(&patient).await.unwrap(), ["doomed", "kept"]);
     drop(strict);
+    eventually(
+        "a get to give up sooner than a list",
+        PATIENCE,
+        async || {
+            ensure!(patient.call(GET, doomed.clone()).await.is_err());
+            Ok(())
+        },
+    )
+    .await;
 
     // The restart makes the API server forget its history, so no event tells of the deletion.
     let path = "/api/v1/namespaces/default/podtemplates/doomed";
@@ -93,6 +102,12 @@ async fn a_cut_off_cache_fails_and_then_catches_up() {
     api.restart().await;
     link.set(Condition::Up);
     wait_for(&patient, &["kept"]).await;
+    eventually("the watch to be back", PATIENCE, async || {
+        ensure!(patient.server.log().contains("in step again"));
+        Ok(())
+    })
+    .await;
+    assert_eq!(listed(&patient).await.unwrap(), ["kept"]);
     assert!(
         count(&api, "apiserver_request_total", "LIST").await > 0,
         "it listed again"
