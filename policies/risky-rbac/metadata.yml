@@ -20,7 +20,7 @@ annotations:
     | Check | Refuses |
     |---|---|
     | `wildcards` | `*` as a verb, a resource or an API group |
-    | `escalation` | The verbs `escalate`, `bind` and `impersonate` |
+    | `escalation` | The verbs `escalate`, `bind` and `impersonate`, and an `aggregationRule` |
     | `secrets` | Reading Secrets, unless the rule names them in `resourceNames` |
     | `podAccess` | `pods/exec`, `pods/attach`, `pods/portforward`, and writing `pods/ephemeralcontainers` |
     | `nodeProxy` | `nodes/proxy`, which reaches the kubelet's own API |

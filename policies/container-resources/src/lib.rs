@@ -185,7 +185,9 @@ impl Rule {
         if self.require_request && own.request.is_none() && shared.request.is_none() {
             deny("requests");
         }
-        let needs_limit = self.require_limit || self.max_limit.is_some();
+        // A Pod with only a request of its own gets no default, and must not go unlimited for that.
+        let needs_limit =
+            self.require_limit || self.max_limit.is_some() || self.default_limit.is_some();
         if needs_limit && own.limit.is_none() && shared.limit.is_none() {
             deny("limits");
         }

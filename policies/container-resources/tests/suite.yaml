@@ -100,3 +100,8 @@ tests:
       <<: *bare
       spec: {containers: [{name: a, image: a, resources: {requests: {memory: 512Mi}}}]}
     expect: {allowed: false, message: 512Mi is above the default limit of 256Mi}
+  - name: a request on the Pod does not escape the default limit
+    object:
+      <<: *bare
+      spec: {resources: {requests: {memory: 1Mi}}, containers: [{name: a, image: a}]}
+    expect: {allowed: false, message: "limits.memory: is required"}

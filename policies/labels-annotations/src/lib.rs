@@ -45,10 +45,13 @@ impl Policy for Settings {
 
     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
         // A Scale or an Eviction does not carry the labels of the object that it stands for.
-        if !request.subresource().is_empty() {
-            return Ok(());
-        }
-        let Some(object) = request.written_object() else {
+        // A write to the status does, and can change them.
+        let object = match request.subresource() {
+            "" => request.written_object(),
+            "status" => Some(request.object()).filter(|object| object.is_set()),
+            _ => None,
+        };
+        let Some(object) = object else {
             return Ok(());
         };
         let is_update = request.operation() == Operation::Update;

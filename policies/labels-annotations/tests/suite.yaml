@@ -48,6 +48,13 @@ tests:
       <<: *good
       metadata: {name: shop}
     expect: {allowed: false, message: is required}
+  - name: nor through the status
+    subResource: status
+    oldObject: *good
+    object:
+      <<: *good
+      metadata: {name: shop}
+    expect: {allowed: false, message: is required}
   - name: refuses a broken pattern
     settings: {labels: {patterns: {tier: "a)|(b"}}}
     expect: {settingsError: labels.patterns.tier}

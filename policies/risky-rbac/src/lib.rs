@@ -51,6 +51,15 @@ impl Policy for Settings {
                 deny(rule, check, reason);
             }
         }
+        // Kubernetes fills such a role with whatever the selected roles hold, now or later.
+        let (aggregation, held) = (object.get("aggregationRule"), old.get("aggregationRule"));
+        for selector in added(aggregation, held, "clusterRoleSelectors", |_| true) {
+            deny(
+                selector,
+                Check::Escalation,
+                "takes over the rules of other roles",
+            );
+        }
         let role = object.get("roleRef");
         if risks::is_cluster_admin(role)
             && added(object, old, "subjects", |_| true).next().is_some()

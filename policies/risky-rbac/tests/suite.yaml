@@ -85,6 +85,14 @@ tests:
       <<: *binding
       subjects: [{kind: User, name: newcomer}]
     expect: {allowed: false, message: (clusterAdmin)}
+  - name: a role cannot gather the rules of others
+    object:
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRole
+      metadata: {name: gatherer}
+      aggregationRule:
+        clusterRoleSelectors: [{matchLabels: {kubernetes.io/bootstrapping: rbac-defaults}}]
+    expect: {allowed: false, message: takes over the rules of other roles}
   - name: refuses an unknown setting
     settings: {exempt: []}
     expect: {settingsError: unknown field `exempt`}
