@@ -10,7 +10,7 @@ use crate::cluster::{self, Cluster, Patch, Resource, status_patch};
 use crate::conditions::{Conditions, READY};
 use crate::names::{CONTROLLER, DEFAULT_LABEL, MANAGED_BY, SERVER_LABEL, meta};
 use crate::policies::without_server;
-use crate::reconciler::{DEFAULT_KINDS, finalizer_patch, now};
+use crate::reconciler::{DEFAULT_KINDS, finalizer_patch, is_inherited, now};
 use crate::{Error, ca};
 
 /// A pod on a lost node never ends. It cannot write either, so we go on without it.
@@ -25,18 +25,28 @@ pub async fn clean_up(
 ) -> Result<(), Error> {
     let cluster = Cluster::new(client.clone());
     stop(&cluster, namespace, deployment).await?;
+    remove_all(&cluster, client, namespace).await.map_err(|error| {
+        Error::Cluster(format!("{error}; the controller is now stopped, so uninstall again, or scale the Deployment {deployment} up to keep Wasmgate"))
+    })
+}
+
+async fn remove_all(cluster: &Cluster, client: kube::Client, namespace: &str) -> Result<(), Error> {
     // Hooks go before the servers that answer them.
     for resource in [Resource::ValidatingWebhooks, Resource::MutatingWebhooks] {
-        delete_all(
-            &cluster,
-            resource,
-            "",
-            &format!("{MANAGED_BY}={CONTROLLER}"),
-        )
-        .await?;
+        // One of Kubewarden's that we never got to replace calls our servers too.
+        for theirs in list(cluster, resource, "", "")
+            .await?
+            .iter()
+            .filter(|found| is_inherited(found))
+        {
+            if theirs["webhooks"][0]["clientConfig"]["service"]["namespace"] == namespace {
+                cluster.delete(resource, "", meta(theirs, "name")).await?;
+            }
+        }
+        delete_all(cluster, resource, "", &format!("{MANAGED_BY}={CONTROLLER}")).await?;
     }
     for kind in DEFAULT_KINDS {
-        delete_all(&cluster, Resource::Custom(kind), "", DEFAULT_LABEL).await?;
+        delete_all(cluster, Resource::Custom(kind), "", DEFAULT_LABEL).await?;
     }
     for resource in [
         Resource::Deployment,
@@ -45,7 +55,7 @@ pub async fn clean_up(
         Resource::ConfigMap,
     ] {
         delete_all(
-            &cluster,
+            cluster,
             resource,
             namespace,
             &format!("{SERVER_LABEL},{MANAGED_BY}=kubewarden-controller"),
@@ -59,9 +69,9 @@ pub async fn clean_up(
         .await
         .map_err(|error| Error::Cluster(format!("cannot delete the certificates: {error}")))?;
     for kind in Kind::ALL {
-        for object in list(&cluster, Resource::Custom(kind), "", "").await? {
+        for object in list(cluster, Resource::Custom(kind), "", "").await? {
             // An untrue status is no reason to leave the chart half removed.
-            if let Err(error) = stand_down(&cluster, kind, &object).await {
+            if let Err(error) = stand_down(cluster, kind, &object).await {
                 tracing::warn!(error = error.to_string(), "a resource keeps its old status");
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use wasmgate_api::config::Mode;
 use wasmgate_api::status::{LoadState, ModuleStatus, ServerStatus, Serving};
 
 use super::wanted::Revision;
@@ -78,6 +79,14 @@ impl Fleet {
             && self
                 .taking_traffic()
                 .all(|replica| replica.serves(id, revision))
+    }
+
+    /// Whether a replica that can take traffic serves this revision in a milder mode than its own.
+    pub(super) fn holds_back(&self, id: &str, revision: &Revision) -> bool {
+        let mut served = self
+            .taking_traffic()
+            .filter_map(|replica| replica.serving(id, revision));
+        !revision.hook.settings.advisory && served.any(|serving| serving.mode != Mode::Protect)
     }
 
     pub(super) fn serves_set(&self, name: &str) -> bool {

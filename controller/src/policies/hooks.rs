@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use wasmgate_api::config::FailurePolicy;
 use wasmgate_api::crd::Metadata;
 
 use super::live::{HANDOVER, set_of};
@@ -95,6 +96,9 @@ impl<'a> Planner<'a> {
             };
             if still_needed {
                 let mut hook = self.with_bundle(hook);
+                if self.all_fail_open(set) {
+                    hook["failurePolicy"] = json!("Ignore");
+                }
                 if hooks.iter().any(|other| other["name"] == hook["name"]) {
                     hook["name"] = json!(hook_name(set));
                 }
@@ -237,6 +241,16 @@ impl<'a> Planner<'a> {
         // Leaving `protect` is the way out of trouble, so it must work with every replica down.
         let blocks = hook["failurePolicy"] != "Ignore";
         !(self.has_hook(id, home) || (good.hook.settings.advisory && blocks))
+    }
+
+    /// `failurePolicy: Ignore` is another way out, so it does not wait for a replica either.
+    fn all_fail_open(&self, set: &str) -> bool {
+        self.ledger.sets.get(set).is_some_and(|set| {
+            set.members.iter().all(|id| match self.ledger.good(id) {
+                Some(good) => good.hook.settings.failure_policy == FailurePolicy::Ignore,
+                None => !self.lost.contains(id.as_str()),
+            })
+        })
     }
 
     /// Whether the policy's own hook is in force, or goes into `home` with the write being planned.

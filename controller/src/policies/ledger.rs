@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use wasmgate_api::config::Entry;
-use wasmgate_api::status::ServerStatus;
+use wasmgate_api::config::{Entry, Mode};
+use wasmgate_api::status::{ServerStatus, Serving};
 
 use super::fleet::digest;
 use super::room::Room;
@@ -33,6 +33,9 @@ pub(super) struct Record {
     pub candidate: Option<Revision>,
     /// The latest revision that all replicas served. Only this one gets a hook.
     pub good: Option<Revision>,
+    /// On the way to `protect`, the mode that replicas keep to while the old hook calls the policy.
+    /// That hook may match more than the new one, and cannot carry a patch.
+    pub held_mode: Option<Mode>,
     /// New replicas wait for it.
     pub required: bool,
     /// Its resource is gone, so it only waits for its hook to go.
@@ -57,8 +60,15 @@ impl Ledger {
                 obstacles.insert(policy.id.clone(), obstacle);
             }
         }
+        let hooked = live.members(&self.sets);
         for (id, record) in &mut self.policies {
             record.promote(id, fleet);
+            if let Some((good, hooks)) = record.good.as_ref().zip(hooked.get(id))
+                && !good.hook.settings.advisory
+                && hooks.iter().all(|hook| hook.key == good.hook.key)
+            {
+                record.held_mode = None;
+            }
         }
         self.update_sets(wanted, fleet, live, &mut room, now);
         obstacles
@@ -141,16 +151,15 @@ impl Ledger {
     /// Whether a replica has yet to read the configuration that this ledger makes.
     pub(crate) fn is_ahead_of(&self, report: &ServerStatus) -> bool {
         let unseen = |(id, record): (&String, &Record)| {
-            let seen = report
-                .policies
-                .get(id)
-                .map(|policy| policy.wanted_revision.as_str());
-            record
-                .candidate
-                .as_ref()
-                .or(record.good.as_ref())
-                .map(Revision::name)
-                != seen
+            let head = record.candidate.as_ref().or(record.good.as_ref());
+            head.zip(report.policies.get(id))
+                .is_none_or(|(head, seen)| {
+                    let mode = record.held_mode.unwrap_or(head.entry.policy_mode);
+                    let other_mode =
+                        |serving: &Serving| serving.revision == head.name() && serving.mode != mode;
+                    seen.wanted_revision != head.name()
+                        || seen.serving.as_ref().is_some_and(other_mode)
+                })
         };
         self.policies.iter().any(unseen)
             || self.sets.keys().any(|name| !report.sets.contains_key(name))
@@ -198,11 +207,20 @@ impl Record {
                 // This undoes the easing done for a change that was then taken back.
                 let mut whole = Revision::clone(wanted);
                 whole.keep_digests_of(good);
+                if good.hook.settings.advisory {
+                    self.held_mode =
+                        Some(good.entry.policy_mode).filter(|_| !whole.hook.settings.advisory);
+                }
                 *good = whole;
                 self.candidate = None;
-                return Ok(());
+                // Its namespace may have been exempted since.
+                return admissible(policy).map(drop);
             }
             good.ease_towards(wanted);
+            if good.hook.settings.advisory {
+                self.held_mode =
+                    Some(good.entry.policy_mode).filter(|_| !wanted.hook.settings.advisory);
+            }
         }
         let mut revision = admissible(policy)?.clone();
         let growth = revision.size.saturating_sub(size(&self.candidate));
@@ -244,6 +262,13 @@ impl Record {
         let mut entry = revisions.next()?.entry.clone();
         entry.last_good = revisions.next().map(|good| Box::new(good.entry.clone()));
         entry.required = self.required;
+        if let Some(mode) = self.held_mode {
+            entry.policy_mode = mode;
+            entry
+                .last_good
+                .iter_mut()
+                .for_each(|good| good.policy_mode = mode);
+        }
         Some(entry)
     }
 }

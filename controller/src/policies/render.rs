@@ -147,12 +147,14 @@ impl Site<'_> {
         conditions
     }
 
-    /// A policy inside our namespace must not be needed to start the pods that run it.
+    /// A policy inside our namespace must not be needed to start the pods that run it. Binding
+    /// them to a node and giving them a token are requests that carry no labels.
     fn not_ourselves(&self) -> Condition {
         let expression = format!(
-            "!(has(request.namespace) && request.namespace == {} && [object, oldObject].exists(o, \
+            "!(has(request.namespace) && request.namespace == {} && \
+             (has(request.subResource) && request.subResource in ['binding', 'token'] || [object, oldObject].exists(o, \
              o != null && has(o.metadata) && has(o.metadata.labels) && '{PART_OF}' in o.metadata.labels \
-             && o.metadata.labels['{PART_OF}'] == '{PRODUCT}'))",
+             && o.metadata.labels['{PART_OF}'] == '{PRODUCT}')))",
             json!(self.namespace)
         );
         Condition {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use wasmgate_api::config::{Entry, Set};
+use wasmgate_api::config::{Entry, Mode, Set};
 use wasmgate_api::crd::{Hook, PolicyServer};
 
 use super::ledger::Record;
@@ -45,6 +45,8 @@ struct PolicyState {
     #[serde(skip_serializing_if = "Option::is_none")]
     candidate_hook: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    held_mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     unhooked_at: Option<Millis>,
 }
 
@@ -79,6 +81,7 @@ impl Ledger {
                 namespace: record.namespace.clone(),
                 hook,
                 candidate_hook,
+                held_mode: record.held_mode,
                 unhooked_at: record.unhooked_at,
             };
             items.insert(id.clone(), json!(entry));
@@ -114,8 +117,13 @@ impl Ledger {
             .into_iter()
             .map(|(key, hook)| (key, KeyedHook::new(hook)))
             .collect();
-        let revision = |entry, key: &Option<String>| {
-            Some(Revision::new(entry, hooks.get(key.as_ref()?)?.clone()))
+        let revision = |mut entry: Entry, key: &Option<String>| {
+            let hook = hooks.get(key.as_ref()?)?.clone();
+            // What is stored may be the held mode.
+            if !hook.settings.advisory {
+                entry.policy_mode = Mode::Protect;
+            }
+            Some(Revision::new(entry, hook))
         };
         for (id, stored) in state.policies {
             let Ok(mut entry) = Entry::deserialize(&items[&id]) else {
@@ -134,6 +142,7 @@ impl Ledger {
                 good: revision(last_good, &stored.hook),
                 required,
                 deleted: false,
+                held_mode: stored.held_mode,
                 unhooked_at: stored.unhooked_at,
             };
             self.policies.insert(id, record);

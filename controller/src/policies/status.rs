@@ -148,7 +148,8 @@ impl<'a> Standing<'a> {
             self.live
                 .is_older_than(&hook.target, ANNOUNCEMENT, self.now)
         };
-        hooks.iter().all(|hook| hook.key == good.hook.key)
+        !self.fleet.holds_back(&policy.id, good)
+            && hooks.iter().all(|hook| hook.key == good.hook.key)
             && (announced || hooks.iter().any(settled))
     }
 
@@ -239,7 +240,7 @@ fn enforced_message(policy: &Wanted) -> String {
     if hook.is_some_and(|hook| exemption_condition(&hook.rules, hook.namespace.is_some()).is_some())
     {
         message.push_str(
-            "; its wildcards leave out Nodes, CSINodes, Leases, token and access reviews, audit reports and Wasmgate's own resources",
+            "; its wildcards leave out what the cluster needs to recover, such as Nodes, Leases, token and access reviews and Wasmgate's own resources, and audit reports",
         );
     }
     message

@@ -20,7 +20,7 @@ pub(crate) fn finalizer_patch(object: &Value) -> Option<Value> {
 }
 
 /// Whether Kubewarden made this webhook configuration for a policy.
-pub(super) fn is_inherited(configuration: &Value) -> bool {
+pub(crate) fn is_inherited(configuration: &Value) -> bool {
     (label(configuration, PART_OF) == Some(PRODUCT)
         || label(configuration, PRODUCT) == Some("true"))
         && label(configuration, MANAGED_BY) != Some(CONTROLLER)

@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tracing::Instrument;
 use wasmgate_api::crd::{Kind, Phase, Policy, PolicyServer, PolicyStatus};
 
-pub(crate) use self::adoption::finalizer_patch;
+pub(crate) use self::adoption::{finalizer_patch, is_inherited};
 pub(crate) use self::defaults::DEFAULT_KINDS;
 use self::outbox::{Letter, Notice, Outbox};
 use self::server::ServerState;
@@ -234,6 +234,8 @@ impl Pass<'_> {
                 let awaits_ours = |policy: &PolicyObject| {
                     policy.status.policy_status != Phase::Scheduled
                         && policy.status.observed_generation.is_none()
+                        // Theirs blocks when it fails, whatever the mode.
+                        && !matches!(policy.object["spec"]["mode"].as_str(), Some("monitor" | "warn"))
                         && adoption::inherited_name(policy.kind, &policy.object) == name
                 };
                 if orphaned || (inherited && !policies.iter().any(awaits_ours)) {

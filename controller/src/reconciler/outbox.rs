@@ -18,6 +18,7 @@ use crate::names::{CONTROLLER, meta};
 const WORKERS: usize = 8;
 /// One tenant's slow webhook can occupy no more than this many of the workers.
 const WORKERS_PER_NAMESPACE: usize = 4;
+const EVENT_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Letter {
@@ -186,13 +187,17 @@ impl Outbox {
                         "changed"
                     ),
                 }
-                outcome = cluster
-                    .create(Resource::Event, &event(object, notice))
-                    .await
-                    .map(drop);
+                // The status and the log have it too, so a slow webhook on Events is not waited for.
+                let event = event(object, notice);
+                if let Ok(sent) =
+                    tokio::time::timeout(EVENT_TIMEOUT, cluster.create(Resource::Event, &event))
+                        .await
+                {
+                    outcome = sent.map(drop);
+                }
             }
         }
-        // The next pass posts it again.
+        // The next pass posts a patch again, but not an Event.
         if let Err(error) = outcome
             && !error.is_stale()
         {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use wasmgate_api::crd::Kind;
 
 use super::adoption;
 use crate::cluster::{Cluster, Error, Resource};
@@ -51,8 +52,16 @@ impl Writer {
         mut object: Value,
     ) -> Result<(), Error> {
         object["metadata"]["annotations"][APPLIED] = json!(fingerprint(&object.to_string()));
+        let mut insisted = object.clone();
+        // `kubectl scale` and autoscalers have their way, until the chart's values change.
+        if let Some(spec) = insisted["spec"]
+            .as_object_mut()
+            .filter(|_| resource == Resource::Custom(Kind::PolicyServer))
+        {
+            spec.remove("replicas");
+        }
         match self.live(resource, &object) {
-            Some(live) if is_subset(&object, &live) => return Ok(()),
+            Some(live) if is_subset(&insisted, &live) => return Ok(()),
             Some(live) if live["metadata"]["annotations"][APPLIED].is_null() => {
                 adoption::take_over_fields(&self.cluster, resource, &live).await?;
             }

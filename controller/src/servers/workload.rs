@@ -119,13 +119,19 @@ impl Workload<'_> {
         if let Some(sources) = self.sources() {
             annotations.insert("wasmgate.dev/sources".to_owned(), fingerprint(&sources));
         }
+        let rolling_update = match self.settings.host_network {
+            // A second pod could not have the node's ports while the first holds them.
+            true => json!({"maxUnavailable": 1, "maxSurge": 0}),
+            // An old pod goes only once a new one serves, and can meanwhile hand it modules.
+            false => json!({"maxUnavailable": 0, "maxSurge": "25%"}),
+        };
         without_nulls(json!({
             "metadata": metadata,
             "spec": {
                 "replicas": spec.replicas.unwrap_or(1),
                 "selector": {"matchLabels": {"app": self.app_label()}},
-                // An old pod goes only once a new one serves, and can meanwhile hand it modules.
-                "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
+
+                "strategy": {"type": "RollingUpdate", "rollingUpdate": rolling_update},
                 "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": self.pod()},
             },
         }))

@@ -61,7 +61,7 @@ impl Web {
         let response = match verdict {
             Ok(warnings) => json!({"uid": request["uid"], "allowed": true, "warnings": warnings}),
             Err(message) => {
-                json!({"uid": request["uid"], "allowed": false, "status": {"code": 400, "reason": "BadRequest", "message": message}})
+                json!({"uid": request["uid"], "allowed": false, "status": {"code": 422, "reason": "Invalid", "message": message}})
             }
         };
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

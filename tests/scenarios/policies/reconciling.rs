@@ -179,7 +179,7 @@ async fn drift_is_repaired(api: &ApiServer) {
 
 async fn defaults_follow_their_config_map(api: &ApiServer) {
     let (default, recommended) = (
-        server("default", json!({"replicas": 2})),
+        server("default", json!({"replicas": 2, "metricsPort": 9000})),
         policy("recommended", json!({})),
     );
     let users_own = server("main", json!({"replicas": 7}));
@@ -191,15 +191,20 @@ async fn defaults_follow_their_config_map(api: &ApiServer) {
         .unwrap();
     reports(api, &recommended, "Progressing").await;
 
-    edit(api, &default, json!({"replicas": 5})).await;
+    edit(api, &default, json!({"metricsPort": 9001})).await;
     until(api, "the chart's value", &path(&default), |server| {
-        server["spec"]["replicas"] == 2
+        server["spec"]["metricsPort"] == 9000
     })
     .await;
+    edit(api, &default, json!({"replicas": 5})).await;
     api.send("PATCH", DEFAULTS, &json!({"data": {"b": null, "c": null}}))
         .await
         .unwrap();
     until_gone(api, &path(&recommended)).await;
+    assert_eq!(
+        api.get(&path(&default)).await.unwrap()["spec"]["replicas"],
+        5
+    );
     assert_eq!(
         api.get(&path(&users_own)).await.unwrap()["spec"]["replicas"],
         2

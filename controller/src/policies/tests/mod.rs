@@ -185,6 +185,7 @@ impl World {
             let (_, spec) = entry.body.modules()[0];
             let digest = spec.module_digest.clone().unwrap_or(tag.to_owned());
             (!spec.module.contains(BROKEN)).then(|| Serving {
+                mode: entry.policy_mode,
                 revision: entry.revision.clone().unwrap(),
                 modules: vec![ModuleStatus {
                     digest,
