@@ -69,11 +69,12 @@ struct Territory {
 
 impl Run<'_> {
     async fn work(&mut self) {
-        if self.options.store {
-            // From here on, a run that is killed reads as unfinished. If this write fails, the last one tells.
-            publish(self.cluster, self.options, &self.summary)
-                .await
-                .ok();
+        // From here on, a run that is killed reads as unfinished.
+        if self.options.store
+            && let Err(Gap { reason, .. }) =
+                publish(self.cluster, self.options, &self.summary).await
+        {
+            tracing::warn!(reason, "cannot record that the audit has started");
         }
         if let Err(gap) = self.scan().await {
             self.note([gap]);

@@ -42,6 +42,12 @@ pub(super) fn split(questions: impl Iterator<Item = Question>, size: usize) -> V
 /// A question, and those of its policies that one server runs.
 type Item<'a> = (&'a mut Question, Vec<usize>);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    First,
+    Last,
+}
+
 impl Session<'_> {
     pub(super) async fn ask(&self, mut batch: Vec<Question>) {
         for (name, server) in &self.servers {
@@ -60,7 +66,13 @@ impl Session<'_> {
                     .pace
                     .borrow()
                     .take(items.iter().map(|(_, policies)| policies.as_slice()));
-                self.call(server, items.drain(..count).collect()).await;
+                // A busy server can starve an audit evaluation past its deadline, so an error gets a second try.
+                let errors = self
+                    .call(server, items.drain(..count).collect(), Attempt::First)
+                    .await;
+                if !errors.is_empty() {
+                    self.call(server, errors, Attempt::Last).await;
+                }
             }
         }
         batch
@@ -68,45 +80,47 @@ impl Session<'_> {
             .for_each(|question| self.record(question.report));
     }
 
-    async fn call(&self, server: &Server<'_>, items: Vec<Item<'_>>) {
+    /// Records the answers, and returns what is to be asked again.
+    async fn call<'q>(
+        &self,
+        server: &Server<'_>,
+        mut items: Vec<Item<'q>>,
+        attempt: Attempt,
+    ) -> Vec<Item<'q>> {
         let id = |index: &usize| self.evaluation.candidates[*index].policy.id.as_str();
         let asked: Vec<Vec<&str>> = items
             .iter()
             .map(|(_, policies)| policies.iter().map(id).collect())
             .collect();
         let started = Instant::now();
-        if let Some(reply) = server.evaluate(body(&items, &asked).into(), &asked).await {
-            let policies: BTreeSet<_> = items
-                .iter()
-                .flat_map(|(_, policies)| policies)
-                .copied()
-                .collect();
-            self.pace
-                .borrow_mut()
-                .learn(policies.into_iter(), items.len(), started.elapsed());
-            self.take_answers(items, reply);
-        }
-    }
-
-    fn take_answers(&self, items: Vec<Item<'_>>, reply: BatchReply) {
-        // The replica that answered may run another revision than the one that gave its status.
-        let mut origins = HashMap::<usize, Option<Arc<Origin>>>::new();
-        for ((question, policies), results) in items.into_iter().zip(reply.items) {
-            for (index, result) in policies.into_iter().zip(results) {
-                let origin = origins.entry(index).or_insert_with(|| {
-                    let policy = &self.evaluation.candidates[index].policy;
-                    let answered = Origin::new(policy, reply.policies.get(&policy.id)?);
-                    let known = self
-                        .origins
-                        .get(&index)
-                        .filter(|known| known.evaluates_like(&answered));
-                    Some(known.cloned().unwrap_or_else(|| Arc::new(answered)))
-                });
-                let Some(origin) = origin else { continue };
+        let Some(reply) = server.evaluate(body(&items, &asked).into(), &asked).await else {
+            return Vec::new();
+        };
+        let all: BTreeSet<_> = items
+            .iter()
+            .flat_map(|(_, policies)| policies)
+            .copied()
+            .collect();
+        self.pace
+            .borrow_mut()
+            .learn(all.iter().copied(), items.len(), started.elapsed());
+        let origins: HashMap<_, _> = all
+            .into_iter()
+            .filter_map(|index| Some((index, self.answered_by(index, &reply)?)))
+            .collect();
+        for ((question, policies), results) in items.iter_mut().zip(reply.items) {
+            for (index, result) in std::mem::take(policies).into_iter().zip(results) {
+                let Some(origin) = origins.get(&index) else {
+                    continue;
+                };
                 let outcome = match result.result {
                     BatchVerdict::Pass => Outcome::Pass,
                     BatchVerdict::Fail => Outcome::Fail,
-                    BatchVerdict::Error => Outcome::Error,
+                    BatchVerdict::Error if attempt == Attempt::Last => Outcome::Error,
+                    BatchVerdict::Error => {
+                        policies.push(index);
+                        continue;
+                    }
                 };
                 let message = result.message.unwrap_or_default();
                 let mut entry =
@@ -118,6 +132,19 @@ impl Session<'_> {
                 self.results.borrow_mut().evaluated += 1;
             }
         }
+        items.retain(|(_, policies)| !policies.is_empty());
+        items
+    }
+
+    /// The replica that answered may run another revision than the one that gave its status.
+    fn answered_by(&self, index: usize, reply: &BatchReply) -> Option<Arc<Origin>> {
+        let policy = &self.evaluation.candidates[index].policy;
+        let answered = Origin::new(policy, reply.policies.get(&policy.id)?);
+        let known = self
+            .origins
+            .get(&index)
+            .filter(|known| known.evaluates_like(&answered));
+        Some(known.cloned().unwrap_or_else(|| Arc::new(answered)))
     }
 }
 

@@ -18,8 +18,11 @@ pub(crate) struct Probe {
     body: bytes::Bytes,
 }
 
-/// Sorted. Displays as the cells of a table.
-pub(crate) struct Latencies(Vec<Duration>);
+/// Displays as the cells of a table.
+pub(crate) struct Latencies {
+    sorted: Vec<Duration>,
+    no_verdict: usize,
+}
 
 impl Probe {
     pub(crate) fn new(
@@ -65,17 +68,21 @@ impl Probe {
         });
         let outcome = work.await;
         stop.send(()).ok();
-        let mut latencies = Vec::new();
+        let (mut sorted, mut no_verdict) = (Vec::new(), 0);
         for answer in calls.await? {
             let (latency, allowed) = answer?;
-            ensure!(allowed == verdict, "the verdict on one Pod changed");
-            latencies.push(latency);
+            no_verdict += usize::from(allowed.is_none());
+            ensure!(
+                allowed.is_none() || allowed == verdict,
+                "the verdict on one Pod changed"
+            );
+            sorted.push(latency);
         }
-        latencies.sort();
-        Ok((Latencies(latencies), outcome))
+        sorted.sort();
+        Ok((Latencies { sorted, no_verdict }, outcome))
     }
 
-    async fn call(&self) -> anyhow::Result<(Duration, bool)> {
+    async fn call(&self) -> anyhow::Result<(Duration, Option<bool>)> {
         let started = Instant::now();
         let request = self
             .client
@@ -83,22 +90,26 @@ impl Probe {
             .header("content-type", "application/json")
             .body(self.body.clone());
         let answer: Value = request.send().await?.error_for_status()?.json().await?;
-        ensure!(answer["response"]["status"]["code"] != 500, "{answer}");
-        Ok((started.elapsed(), answer["response"]["allowed"] == true))
+        let failed = answer["response"]["status"]["code"] == 500;
+        Ok((
+            started.elapsed(),
+            answer["response"]["allowed"].as_bool().filter(|_| !failed),
+        ))
     }
 }
 
 impl Display for Latencies {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let at = |percent: usize| {
-            self.0
-                .get(self.0.len() * percent / 100)
+            self.sorted
+                .get(self.sorted.len() * percent / 100)
                 .map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
         };
         write!(
             out,
-            "{} | {:.2} ms | {:.2} ms",
-            self.0.len(),
+            "{} | {} | {:.2} ms | {:.2} ms",
+            self.sorted.len(),
+            self.no_verdict,
             at(50),
             at(99)
         )

@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use clap::Parser;
 use serde_json::Value;
-use wasmgate_tests::{ApiServer, Pki, Server, require};
+use wasmgate_api::crd::Policy;
+use wasmgate_tests::{ApiServer, PATIENCE, Pki, Server, eventually, require};
 
 use self::scanner::{Scan, Scanner};
 
@@ -69,6 +70,7 @@ async fn main() -> anyhow::Result<()> {
             .arg(&leaf.key_file);
     })
     .await;
+    wait_until_warm(&server, &policies).await;
     let scanner = Scanner::new(&api, &server, &pki, flags.page_size)?;
 
     let objects = flags.objects as usize;
@@ -82,11 +84,13 @@ async fn main() -> anyhow::Result<()> {
 
     let sample = workload::sample(&api, flags.peer_objects.get()).await?;
     let probe = admission::Probe::new(&server, &pki, &policies[0].id, &sample[0])?;
+    let pause = tokio::time::sleep(large.evaluation.time.min(Duration::from_secs(10)));
+    let (quiet, ()) = probe.during(pause).await?;
     let (busy, scan) = probe.during(scanner.run(&["--disable-store"])).await?;
-    let (quiet, ()) = probe
-        .during(tokio::time::sleep(scan?.time.min(Duration::from_secs(10))))
-        .await?;
-    println!("\n| Admission, one policy | Calls | p50 | p99 |\n|---|---:|---:|---:|");
+    scan?.expect(objects * policies.len(), 0, 0)?;
+    println!(
+        "\n| Admission, one policy | Calls | No verdict | p50 | p99 |\n|---|---:|---:|---:|---:|"
+    );
     println!("| Without a scan | {quiet} |\n| During a scan | {busy} |");
 
     if let Some(program) = &flags.peer {
@@ -113,6 +117,19 @@ async fn main() -> anyhow::Result<()> {
         );
     }
     Ok(())
+}
+
+/// A server is ready before its last module is compiled.
+async fn wait_until_warm(server: &Server, policies: &[Policy]) {
+    for Policy { id, .. } in policies {
+        eventually(&format!("{id} to be warm"), PATIENCE, async || {
+            let status = server.status().await?["policies"][id].take();
+            let start = &status["serving"]["modules"][0]["start"];
+            ensure!(start.is_string() && start != "warming", "{status}");
+            Ok(())
+        })
+        .await;
+    }
 }
 
 async fn round(

@@ -71,6 +71,16 @@ pub(super) fn clock_reader(folder: &Path) -> String {
     )
 }
 
+/// A module that traps on every request, which is to say on any call with a name of 8 letters.
+pub(super) fn trapper(folder: &Path) -> String {
+    guest(
+        folder,
+        "trap",
+        "",
+        "(if (i32.eq (local.get $name_length) (i32.const 8)) (then unreachable))",
+    )
+}
+
 fn guest(folder: &Path, name: &str, message: &str, first: &str) -> String {
     // One reply serves for the settings check and for requests.
     let reply = json!({"valid": true, "accepted": false, "message": message}).to_string();

@@ -98,7 +98,9 @@ async fn markup_stays_text_and_secrets_stay_out() {
         scan.results
     ]);
     let html = std::fs::read_to_string(&page).unwrap();
+    let server_log = site.server.take().unwrap().log();
     let everything = [
+        server_log,
         stored.to_string(),
         html,
         scan.output.stdout,
@@ -108,7 +110,6 @@ async fn markup_stays_text_and_secrets_stay_out() {
     let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, PASSWORD);
     assert!(!everything.contains(PASSWORD) && !everything.contains(&encoded));
 
-    site.server = None;
     site.api.stop();
     the_page_works_in_a_browser(&page).await;
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wasmgate_tests::run;
 
-use super::guests::{as_group, baseline, clock_reader, in_namespace, with};
+use super::guests::{as_group, baseline, clock_reader, in_namespace, trapper, with};
 use super::setup::{path_of, policy, text};
 use super::site::{
     Site, delete_reports, report_contents, set, stored_failures, stored_reports, stored_summary,
@@ -63,6 +63,7 @@ async fn reports_follow_the_cluster() {
     a_narrow_scan_leaves_the_rest_alone(&site).await;
     findings_go_with_their_object_policy_or_match(&mut site).await;
     a_result_from_outside_data_is_never_reused(&mut site).await;
+    an_error_is_reported_and_never_reused(&mut site).await;
     unaudited_policies_are_listed(&mut site).await;
 
     let path = format!("{SHOP_REPORTS}/{}", text(&foreign["metadata"]["name"]));
@@ -292,6 +293,18 @@ async fn a_result_from_outside_data_is_never_reused(site: &mut Site) {
     site.scan(&[OPEN]).await;
     assert!(stored_failures(&site.api).await.contains("/lab clock"));
     assert_eq!(site.scan(&[OPEN]).await.work(), [1, 4, 0, 0]);
+}
+
+async fn an_error_is_reported_and_never_reused(site: &mut Site) {
+    let module = trapper(site.folder.path());
+    site.enforce(&[policy("traps", &["pods"], &module, json!({}))])
+        .await;
+    let errors = json!({"pass": 0, "fail": 0, "warn": 0, "error": 3, "skip": 0});
+    assert_eq!(
+        site.scan(&[OPEN]).await.summary["byPolicy"]["clusterwide-traps"],
+        errors
+    );
+    assert_eq!(site.scan(&[OPEN]).await.work(), [1 + 3, 4, 0, 0]);
 }
 
 async fn unaudited_policies_are_listed(site: &mut Site) {

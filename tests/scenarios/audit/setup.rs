@@ -26,6 +26,11 @@ pub(super) async fn install(api: &ApiServer, values: &[&str]) {
         let definitions = api
             .get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
             .await?;
+        let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+        let request = http::Request::get("/apis")
+            .header("accept", accept)
+            .body(Vec::new())?;
+        let discovery = api.client().request_text(request).await?;
         for definition in definitions["items"].as_array().into_iter().flatten() {
             let spec = &definition["spec"];
             let [group, version, plural] = [
@@ -34,15 +39,13 @@ pub(super) async fn install(api: &ApiServer, values: &[&str]) {
                 &spec["names"]["plural"],
             ]
             .map(text);
+            ensure!(
+                discovery.contains(&format!("{plural:?}")),
+                "{plural} is not in discovery"
+            );
             api.get(&format!("/apis/{group}/{version}/{plural}"))
                 .await?;
         }
-        let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-        let request = http::Request::get("/apis")
-            .header("accept", accept)
-            .body(Vec::new())?;
-        let discovery = api.client().request_text(request).await?;
-        ensure!(discovery.contains("\"clusterreports\""), "discovery lags");
         Ok(())
     })
     .await;

@@ -25,6 +25,9 @@ impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<ExitCode> {
         let Self::Audit(flags) = self;
         let options = flags.options()?;
+        // Huge pages add about a quarter to a scan's memory.
+        #[cfg(target_os = "linux")]
+        rustix::thread::disable_transparent_huge_pages(true).ok();
         let for_people = io::stdout().is_terminal();
         logging::init(
             flags.loglevel,
