@@ -209,8 +209,12 @@ impl Fetcher {
         let client = transport.client(route).await?;
         let _turn = self.0.downloads.acquire().await;
         retry(|| async {
-            let response =
-                net::successful(net::send(client.get(url.clone()), SILENCE_TIMEOUT).await?).await?;
+            let response = net::successful(
+                transport
+                    .send(route, client.get(url.clone()), SILENCE_TIMEOUT)
+                    .await?,
+            )
+            .await?;
             let transfer = self.start(Location::Web(url.clone()), response.content_length());
             net::body(response, MAX_MODULE_BYTES, transfer.as_deref()).await
         })

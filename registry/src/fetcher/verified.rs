@@ -82,10 +82,10 @@ impl Fetcher {
         wanted: Wanted<'_>,
         config: &VerificationConfig,
     ) -> Result<Fetched> {
-        wanted.reference()?;
+        let names_a_digest = wanted.reference()?.digest.is_some();
         let stored = self.stored(wanted).await;
         // The registry may no longer name a pinned module, so its proof comes first.
-        if wanted.pin.is_some()
+        if (wanted.pin.is_some() || names_a_digest)
             && let Some(module) = self.proven(wanted, stored.as_ref(), config).await
         {
             return Ok(module);

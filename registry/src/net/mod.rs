@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::{Certificate, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
+use reqwest::header::{AUTHORIZATION, LOCATION};
+use reqwest::{Certificate, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
@@ -15,6 +16,7 @@ pub(crate) use self::sources::Sources;
 use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::files::{blocking, too_large};
 use crate::progress::Transfer;
+use crate::reference::host_of;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest silence before or within an answer.
@@ -22,6 +24,7 @@ pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Short, so that a registry that is down is reported within a policy's deadline.
 const BACK_OFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(300)];
+const MAX_REDIRECTS: usize = 10;
 const MAX_ERROR_BYTES: u64 = 16 * 1024;
 
 /// One HTTP client for each host that the sources file mentions, and one for all others.
@@ -64,6 +67,45 @@ impl Transport {
         self.mentioned.get(host).unwrap_or(&self.default)
     }
 
+    /// Follows redirects itself, so that credentials stay with the first origin and each hop obeys
+    /// its own entry in the sources file. A host without one is treated as `home` is.
+    pub(crate) async fn send(
+        &self,
+        home: &Route,
+        request: RequestBuilder,
+        patience: Duration,
+    ) -> Result<Response> {
+        let mut request = request.build().map_err(failed)?;
+        let origin = request.url().origin();
+        for _ in 0..=MAX_REDIRECTS {
+            let route = self.mentioned.get(&host_of(request.url())).unwrap_or(home);
+            let again = request.try_clone();
+            let sent = timeout(patience, self.client(route).await?.execute(request)).await;
+            let response = sent.map_err(|_| silent(patience))?.map_err(failed)?;
+            let location = response
+                .headers()
+                .get(LOCATION)
+                .filter(|_| response.status().is_redirection());
+            let target =
+                location.and_then(|location| response.url().join(location.to_str().ok()?).ok());
+            let (Some(mut next), Some(target)) = (again, target) else {
+                return Ok(response);
+            };
+            if target.origin() != origin {
+                // Its body may be a refresh token.
+                if next.method() == Method::POST {
+                    return Ok(response);
+                }
+                next.headers_mut().remove(AUTHORIZATION);
+            }
+            *next.url_mut() = target;
+            request = next;
+        }
+        Err(Error::corrupt(format_args!(
+            "more than {MAX_REDIRECTS} redirects"
+        )))
+    }
+
     pub(crate) async fn client<'a>(&self, route: &'a Route) -> Result<&'a reqwest::Client> {
         let build = || {
             let (insecure, authorities) = (route.insecure, route.authorities.clone());
@@ -103,7 +145,7 @@ fn build_client(
             .user_agent(concat!("wasmgate/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TRANSFER_TIMEOUT)
-            .referer(false)
+            .redirect(reqwest::redirect::Policy::none())
             .https_only(!insecure)
             .tls_danger_accept_invalid_certs(insecure)
             .no_proxy();
@@ -153,13 +195,6 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -
         }
     }
     attempt().await
-}
-
-pub(crate) async fn send(request: RequestBuilder, patience: Duration) -> Result<Response> {
-    timeout(patience, request.send())
-        .await
-        .map_err(|_| silent(patience))?
-        .map_err(failed)
 }
 
 /// Turns any status but success into an error that quotes the registry's explanation.
@@ -218,7 +253,7 @@ fn silent(patience: Duration) -> Error {
 }
 
 fn failed(cause: reqwest::Error) -> Error {
-    if cause.is_builder() || cause.is_redirect() {
+    if cause.is_builder() {
         let cause = with_causes(&cause.without_url());
         return Error::invalid(format_args!(
             "{cause} (plain HTTP needs the host in insecure_sources)"

@@ -51,10 +51,6 @@ impl Sources {
         Ok(sources)
     }
 
-    pub(crate) fn mentions(&self, host: &str) -> bool {
-        self.insecure.contains(host) || self.authorities.contains_key(host)
-    }
-
     fn from_file(file: File) -> Result<Self> {
         let mut authorities = BTreeMap::new();
         for (host, list) in file.source_authorities.unwrap_or_default() {

@@ -145,12 +145,7 @@ async fn token(
     let mut url = Url::parse(realm)
         .map_err(|_| Error::corrupt("the token service's address is malformed"))?;
     let host = host_of(&url);
-    let route = if transport.sources().mentions(&host) {
-        transport.route(&host)
-    } else {
-        registry
-    };
-    let client = transport.client(route).await?;
+    let client = transport.client(registry).await?;
     let request = if let Some(Credential::IdentityToken(token)) = credential {
         let form = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(parameters)
@@ -173,7 +168,7 @@ async fn token(
             _ => client.get(url),
         }
     };
-    let response = net::successful(net::send(request, SILENCE_TIMEOUT).await?)
+    let response = net::successful(transport.send(registry, request, SILENCE_TIMEOUT).await?)
         .await
         .map_err(|error| {
             let kind = if error.is_transient() {

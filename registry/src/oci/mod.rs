@@ -142,28 +142,42 @@ impl Repository<'_> {
         Ok(bytes)
     }
 
-    /// What the referrers API lists for a digest: nothing, on a registry without that API.
-    pub(crate) async fn referrers(&self, digest: &str) -> Result<Vec<Descriptor>> {
+    /// What the referrers API lists for a digest, and why the list is incomplete if it is.
+    pub(crate) async fn referrers(&self, digest: &str) -> (Vec<Descriptor>, Option<Error>) {
         let mut entries = Vec::new();
         let mut target = format!("referrers/{digest}");
-        for _ in 0..MAX_REFERRER_PAGES {
+        for number in 0..MAX_REFERRER_PAGES {
             let page = retry(|| async {
-                let response = self.call(&Call::new(Method::GET, &target)).await?;
+                let response = match self.call(&Call::new(Method::GET, &target)).await {
+                    // Registries without the API refuse it in many ways, 401 and 403 among them.
+                    Err(error) if number == 0 && !error.is_transient() => {
+                        return Ok((Vec::new(), None));
+                    }
+                    outcome => outcome?,
+                };
                 let next = next_page(&response);
                 let index = Manifest::parse(net::body(response, MAX_MANIFEST_BYTES, None).await?)?;
-                Ok((index, next))
+                Ok((index.entries, next))
             });
-            let (index, next) = match page.await {
+            let (listed, next) = match page.await {
                 Ok(page) => page,
-                Err(error) if error.is_transient() => return Err(error),
-                // Registries refuse an unknown route in many ways, 401 and 403 among them.
-                Err(_) => break,
+                Err(error) => {
+                    let detail = format_args!("cannot list the referrers: {}", error.detail());
+                    return (entries, Some(Error::new(error.kind(), detail)));
+                }
             };
-            entries.extend(index.entries);
-            let Some(next) = next else { break };
+            entries.extend(listed);
+            let Some(next) = next else {
+                return (entries, None);
+            };
             target = next.into();
         }
-        Ok(entries)
+        (
+            entries,
+            Some(Error::invalid(format_args!(
+                "only {MAX_REFERRER_PAGES} pages of referrers are read"
+            ))),
+        )
     }
 
     async fn download(
@@ -238,7 +252,7 @@ impl Repository<'_> {
             if let Some(grant) = grant {
                 request = request.header(AUTHORIZATION, grant);
             }
-            outcome = net::send(request, call.patience).await;
+            outcome = self.transport.send(route, request, call.patience).await;
             if let Ok(response) = &outcome {
                 // A port that has since moved to TLS answers plain HTTP with 400.
                 route.remember(if response.status() == StatusCode::BAD_REQUEST {

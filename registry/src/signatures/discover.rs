@@ -83,12 +83,12 @@ async fn carriers(
     let fallback_tag = digest.replace(':', "-");
     let legacy_tag = format!("{fallback_tag}.sig");
     // The fallback tag is read even where the API exists, as copying an image can leave both.
-    let (legacy, referrers, fallback) = futures::join!(
+    let (legacy, (mut entries, cut_short), fallback) = futures::join!(
         repository.manifest(&legacy_tag),
         repository.referrers(digest),
         repository.manifest(&fallback_tag),
     );
-    let mut entries = present(referrers, obstacles).unwrap_or_default();
+    obstacles.extend(cut_short);
     entries.extend(
         present(fallback, obstacles)
             .into_iter()

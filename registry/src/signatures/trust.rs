@@ -18,6 +18,8 @@ use crate::net::Transport;
 const REFRESH_AFTER: Duration = Duration::from_secs(24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const TUF_TIMEOUT: Duration = Duration::from_secs(60);
+/// 1.3.6.1.4.1.11129.2.4.2, in DER: the extension that holds certificate timestamps.
+const SCT_OID: &[u8] = &[6, 10, 0x2b, 6, 1, 4, 1, 0xd6, 0x79, 2, 4, 2];
 const SECTIONS: [&str; 4] = [
     "tlogs",
     "ctlogs",
@@ -45,6 +47,8 @@ pub(crate) struct TrustRoot {
     /// A private Sigstore may run without either kind of log, and then no entry can be demanded.
     has_signature_log: bool,
     has_certificate_log: bool,
+    /// A private authority need not embed timestamps, and Kubewarden never asks for them.
+    demands_certificate_timestamp: bool,
 }
 
 impl Trust {
@@ -167,7 +171,10 @@ async fn fetch_public_root(transport: &Transport, cache_dir: Option<PathBuf>) ->
             )
         })?,
     };
-    TrustRoot::from_json(&json!(root))
+    Ok(TrustRoot {
+        demands_certificate_timestamp: true,
+        ..TrustRoot::from_json(&json!(root))?
+    })
 }
 
 impl TrustRoot {
@@ -208,6 +215,7 @@ impl TrustRoot {
             })?,
             has_signature_log: !entries("tlogs").is_empty(),
             has_certificate_log: !entries("ctlogs").is_empty(),
+            demands_certificate_timestamp: false,
         })
     }
 
@@ -221,10 +229,16 @@ impl TrustRoot {
             // The signing time must then come from a timestamp authority.
             policy = policy.skip_tlog_unsafe();
         }
-        if !self.has_certificate_log {
+        let bundle = signature.bundle.as_ref()?;
+        let is_stamped = bundle.signing_certificate().is_some_and(|der| {
+            der.as_bytes()
+                .windows(SCT_OID.len())
+                .any(|part| part == SCT_OID)
+        });
+        let is_checkable = self.has_certificate_log && is_stamped;
+        if !is_checkable && !self.demands_certificate_timestamp {
             policy = policy.skip_sct();
         }
-        let bundle = signature.bundle.as_ref()?;
         let outcome = self.verifier.verify(signature.artifact(), bundle, &policy);
         let outcome = outcome.map_err(|cause| with_causes(&cause))?;
         outcome

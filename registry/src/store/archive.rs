@@ -41,6 +41,7 @@ impl Store {
     /// Returns how many modules were stored. A faulty archive changes nothing.
     pub fn load(&self, input: &Path) -> Result<usize> {
         let load = || {
+            refuse_huge_names(input)?;
             each_module(input, |_, _| Ok(()))?;
             each_module(input, |name, bytes| {
                 Self::write(&self.root.join(name), bytes)
@@ -48,6 +49,32 @@ impl Store {
         };
         load().map_err(|error| error.about(input.display()))
     }
+}
+
+/// The tar reader holds a long name or an extended header in memory, whatever its size.
+fn refuse_huge_names(input: &Path) -> Result<()> {
+    let file = File::open(input).map_err(|cause| Error::io("read", input, &cause))?;
+    let mut archive = tar::Archive::new(MultiGzDecoder::new(file).take(MAX_UNPACKED_BYTES));
+    // Damage is reported by the next pass.
+    for entry in archive
+        .entries()
+        .into_iter()
+        .flat_map(|entries| entries.raw(true))
+        .map_while(|entry| entry.ok())
+    {
+        let limit = if entry.header().entry_type().is_file() {
+            MAX_MODULE_BYTES
+        } else {
+            MIB
+        };
+        if entry.size() > limit {
+            return Err(Error::invalid(format_args!(
+                "an entry is {}",
+                too_large(limit)
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn each_module(input: &Path, mut visit: impl FnMut(&Path, &[u8]) -> Result<()>) -> Result<usize> {
@@ -72,6 +99,7 @@ fn each_module(input: &Path, mut visit: impl FnMut(&Path, &[u8]) -> Result<()>) 
         let name = store_path(&given)
             .filter(|_| kind.is_file())
             .ok_or_else(|| refused(&"not a file of a module store"))?;
+        // An extended header can override the size that the first pass saw.
         if entry.size() > MAX_MODULE_BYTES {
             return Err(refused(&too_large(MAX_MODULE_BYTES)));
         }
@@ -150,6 +178,13 @@ mod tests {
                 bad.0
             );
         }
+    }
+
+    #[test]
+    fn a_huge_name_is_refused_unread() {
+        let name = vec![b'a'; 2 << 20];
+        let (outcome, _) = load(&archive(&[("name", EntryType::GNULongName, &name), GOOD]));
+        assert!(outcome.unwrap_err().to_string().contains("limit of 1 MiB"));
     }
 
     #[test]

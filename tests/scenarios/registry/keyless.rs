@@ -136,7 +136,9 @@ async fn a_workflow_matches_by_prefix_and_by_the_repository_that_ran_it() {
         return;
     };
     let repository = format!("{}/demo", registry.host());
-    let sigstore = Sigstore::new();
+    // A private authority may issue certificates without a timestamp.
+    let mut sigstore = Sigstore::new();
+    sigstore.logs_certificates = false;
     trust(&desk, &sigstore);
     for format in FORMATS {
         let image = format!("{repository}:{format:?}");

@@ -16,6 +16,8 @@ async fn credentials_buy_a_token_and_stay_away_from_blob_storage() {
     };
     let storage = front(registry.host(), |request| {
         match header(request, "authorization") {
+            // A second hop, on the same host, must not bring the credentials back.
+            "" if request.uri().query().is_none() => answer(302, &[("location", "?again")], ""),
             "" => None,
             _ => answer(400, &[], ""),
         }
@@ -102,6 +104,18 @@ async fn bundles_are_found_through_a_paged_referrers_api() {
     desk.wasmgate(&format!("verify {host}/demo:v1 -k team.pub"))
         .await
         .success();
+
+    let host = front(registry.host(), |request| match request.uri().path() {
+        path if path.contains("/referrers/") => answer(200, &[], r#"{"manifests": [1]}"#),
+        path if path.contains("/manifests/sha256-") => answer(404, &[], ""),
+        _ => None,
+    })
+    .await;
+    desk.set_sources(&json!({"insecure_sources": [host]}));
+    let refused = desk
+        .wasmgate(&format!("verify {host}/demo:v1 -k team.pub"))
+        .await;
+    assert!(refused.failure().contains("cannot list the referrers"));
 }
 
 #[tokio::test]

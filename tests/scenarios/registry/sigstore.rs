@@ -19,6 +19,7 @@ pub(super) struct Sigstore {
     authority: CertifiedIssuer<'static, KeyPair>,
     certificate_log: KeyPair,
     signature_log: KeyPair,
+    pub(super) logs_certificates: bool,
 }
 
 pub(super) struct Holder {
@@ -40,6 +41,7 @@ impl Sigstore {
             authority: CertifiedIssuer::self_signed(params, key()).unwrap(),
             certificate_log: key(),
             signature_log: key(),
+            logs_certificates: true,
         }
     }
 
@@ -98,9 +100,11 @@ impl Sigstore {
 
         let key = key();
         let draft = params.signed_by(&key, &self.authority).unwrap();
-        params
-            .custom_extensions
-            .push(self.certificate_timestamp(&draft, issued.unix_timestamp()));
+        if self.logs_certificates {
+            params
+                .custom_extensions
+                .push(self.certificate_timestamp(&draft, issued.unix_timestamp()));
+        }
         let certificate = params.signed_by(&key, &self.authority).unwrap();
         Holder {
             key,
