@@ -65,30 +65,35 @@ async fn wrong_types(site: &Installation) {
     assert_eq!(site.bundle().await, ca);
 }
 
-/// The servers see the garbage, and only the live hooks still know the old CA.
+/// The servers see the damage, and only the live hooks still know the old CA.
 async fn everything_lost_while_the_controller_is_down(site: &Installation) {
     repaired_after(site, &[CA, SERVER], async || {
         site.release.scale_controller(0).await;
         site.delete(&format!("secrets/{CA}")).await;
+        let nameless = Pki::new().leaf(&[]);
+        let data = json!({"tls.crt": encode(&nameless.cert), "tls.key": encode(&nameless.key)});
+        show_to_servers(site, data, "no subject alternative name").await;
         let garbage = encode("garbage");
         let data = json!({"tls.crt": garbage, "tls.key": garbage, "ca.crt": garbage});
-        site.patch(&format!("secrets/{SERVER}"), json!({"data": data}))
-            .await;
-        for (pod, _) in site.servers().await {
-            eventually("a server to report the garbage", PATIENCE, async || {
-                site.refresh(&pod).await;
-                let log = site
-                    .node
-                    .kubectl(&["logs", &pod, "-n", &site.release.namespace, "--since=10s"])
-                    .await;
-                ensure!(log.contains("/pki/"), "{log}");
-                Ok(())
-            })
-            .await;
-        }
+        show_to_servers(site, data, "/pki/ca.crt").await;
         site.release.scale_controller(1).await;
     })
     .await;
+}
+
+async fn show_to_servers(site: &Installation, data: Value, complaint: &str) {
+    site.patch(&format!("secrets/{SERVER}"), json!({"data": data}))
+        .await;
+    for (pod, _) in site.servers().await {
+        eventually("a server to report its files", PATIENCE, async || {
+            site.refresh(&pod).await;
+            let last_lines = ["logs", &pod, "-n", &site.release.namespace, "--tail=5"];
+            let log = site.node.kubectl(&last_lines).await;
+            ensure!(log.contains(complaint), "{log}");
+            Ok(())
+        })
+        .await;
+    }
 }
 
 async fn repaired_after(site: &Installation, secrets: &[&str], damage: impl AsyncFnOnce()) {
