@@ -43,6 +43,7 @@ async fn scan_the_webhook_and_the_audit_agree() {
     preview.env("KUBECONFIG", api.kubeconfig());
     assert_eq!(refusals(&run(preview, "").await.into()), expected);
     defaults_are_those_of_the_api_server(&api, &desk).await;
+    live_secrets_stay_out_of_the_report(&api, &desk).await;
 
     let policies = activate(&api).await;
     let entries = policies.iter().map(|policy| {
@@ -109,6 +110,21 @@ async fn defaults_are_those_of_the_api_server(api: &ApiServer, desk: &Desk) {
         (0, manifests.len()),
         "{:#}",
         scanned.report
+    );
+}
+
+async fn live_secrets_stay_out_of_the_report(api: &ApiServer, desk: &Desk) {
+    let metadata = json!({"name": "key", "namespace": "lab"});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"word": "c2VzYW1l"}});
+    create(api, &secret, "").await.unwrap();
+    let spec = json!({"validations": [{"expression": "object.kind != 'Secret'", "messageExpression": "string(object.data.word)"}]});
+    desk.write("leaky.json", stream(&native("leaky", spec, json!({}))));
+    let mut command = desk.command("scan --cluster -n lab -p leaky.json");
+    command.env("KUBECONFIG", api.kubeconfig());
+    let report = run(command, "").await.stdout;
+    assert!(
+        report.contains("fail [leaky] Secret lab/key") && !report.contains("c2VzYW1l"),
+        "{report}"
     );
 }
 

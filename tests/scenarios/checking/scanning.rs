@@ -201,3 +201,31 @@ async fn a_definition_gives_a_custom_resource_its_name_scope_and_defaults() {
         ["v1 p pass", "v2 p skip"]
     );
 }
+
+#[tokio::test]
+async fn an_object_cannot_hide_in_items_or_from_a_policy_in_the_default_namespace() {
+    let desk = Desk::new();
+    let mut disguise = object("ConfigMap", json!({"name": "harmless"}));
+    disguise["items"] = json!([pod()]);
+    let mut policy = cel("p", "false", json!({}));
+    policy["kind"] = "AdmissionPolicy".into();
+    desk.write("map.json", disguise.to_string())
+        .write("policy.json", policy.to_string());
+    let scanned = desk.scan("map.json -n shop -p policy.json").await;
+    assert_eq!(scanned.verdicts(), ["web p fail"]);
+}
+
+#[tokio::test]
+async fn the_default_service_account_is_never_taken_to_be_missing() {
+    let desk = Desk::new();
+    desk.write("pod.json", pod().to_string())
+        .write("policy.json", injector("p", "x").to_string())
+        .write(
+            "other.json",
+            object("ServiceAccount", json!({"name": "other"})).to_string(),
+        );
+    let scanned = desk
+        .scan("pod.json -p policy.json --context other.json")
+        .await;
+    assert_eq!(scanned.verdicts(), ["web p skip"]);
+}

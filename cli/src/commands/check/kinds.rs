@@ -151,6 +151,23 @@ fn versions(definition: &Value) -> impl Iterator<Item = &Value> {
     definition["versions"].as_array().into_iter().flatten()
 }
 
+/// The right `apiVersion` of a common kind, if it was given one that no cluster serves it under.
+pub(super) fn served_elsewhere(api_version: &str, kind: &str) -> Option<&'static str> {
+    let served = match kind {
+        "Pod" | "Service" | "Secret" | "ConfigMap" | "Namespace" | "ServiceAccount" => "v1",
+        "PersistentVolume" | "PersistentVolumeClaim" | "ReplicationController" => "v1",
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
+        "Job" | "CronJob" => "batch/v1",
+        "Ingress" | "NetworkPolicy" => "networking.k8s.io/v1",
+        "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => {
+            "rbac.authorization.k8s.io/v1"
+        }
+        _ => return None,
+    };
+    let group = api_version.split_once('/').map_or("", |parts| parts.0);
+    (is_built_in(group) && api_version != served).then_some(served)
+}
+
 fn is_built_in(group: &str) -> bool {
     !group.contains('.') || group.ends_with(".k8s.io")
 }

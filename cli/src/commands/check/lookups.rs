@@ -65,13 +65,17 @@ impl Lookups {
         } = serde_json::from_slice(call.payload).unwrap_or_default();
         let complete = self.is_complete(&api_version, &kind);
         let reply = self.files.call(call).await;
-        // A refused grant is the same everywhere, and the namespace of a request always exists.
+        let always_exists = matches!(
+            (&*kind, &*name),
+            ("Namespace", _) | ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
+        );
+        // A refused grant is the same everywhere.
         let refused =
             call.operation != "can_i" && !call.grants.allows_resource(&api_version, &kind);
         let lacking = match call.operation {
             _ if refused => return reply,
             "can_i" => "it asks what the user may do, which only a cluster can say".into(),
-            "get_resource" if reply.is_ok() || (complete && kind != "Namespace") => return reply,
+            "get_resource" if reply.is_ok() || (complete && !always_exists) => return reply,
             "get_resource" => format!("it looks up the {kind} {name}; give it with --context"),
             _ if complete => return reply,
             _ => lacks_all(&kind),

@@ -104,16 +104,14 @@ impl Manifests {
         if api_version.starts_with(NEVER_APPLIED) {
             return;
         }
-        // A custom resource may be called `AllowList`, so the name alone does not make a list.
-        let is_list = object
-            .get("items")
-            .is_some_and(|items| items.is_array() || items.is_null());
-        let Some(item_kind) = kind
-            .strip_suffix("List")
-            .filter(|_| is_list || kind == "List")
-        else {
+        // `kubectl` creates the items of anything that has some, whatever kind it claims to be.
+        let typed = kind.strip_suffix("List");
+        let items = object.get("items");
+        let is_empty_list = kind == "List" || (typed.is_some() && items.is_some());
+        if !is_empty_list && !items.is_some_and(Value::is_array) {
             return self.objects.push(Manifest { object, origin });
-        };
+        }
+        let item_kind = typed.unwrap_or_default();
         let (api_version, item_kind) = (api_version.to_owned(), item_kind.to_owned());
         let items = match object["items"].take() {
             Value::Array(items) => items,
@@ -195,6 +193,10 @@ pub(super) fn flaw(object: &Value) -> Option<(Vec<&str>, String)> {
             vec!["kind"],
             format!("the kind {kind} needs a capital letter"),
         ));
+    }
+    if let Some(served) = super::kinds::served_elsewhere(api_version, kind) {
+        let cause = format!("a {kind} is served as {served}, not as {api_version}");
+        return Some((vec!["apiVersion"], cause));
     }
     let metadata = &object["metadata"];
     let mut texts = vec![

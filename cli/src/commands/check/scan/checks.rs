@@ -27,6 +27,7 @@ pub(super) struct Loaded {
     pub(super) enforcement: Enforcement,
     pub(super) mutating: bool,
     pub(super) reinvoked: bool,
+    pub(super) reads_secrets: bool,
     pub(super) policy: wasmgate_runtime::Policy,
 }
 
@@ -72,6 +73,13 @@ impl Check {
 
     pub(super) fn mutates(&self) -> bool {
         matches!(self, Self::Ours(loaded) if loaded.mutating)
+    }
+
+    pub(super) fn reads_secrets(&self) -> bool {
+        match self {
+            Self::Ours(loaded) => loaded.reads_secrets,
+            Self::Native(native) => native.grants.allows_resource("v1", "Secret"),
+        }
     }
 
     pub(super) fn is_reinvoked(&self) -> bool {

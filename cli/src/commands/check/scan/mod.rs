@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use serde_json::Value;
+use wasmgate_api::crd;
 
 use self::admission::Admission;
 use self::checks::Effect;
@@ -94,6 +95,12 @@ impl Scan {
             self.paths.push(STDIN.into());
         }
         let mut files = Manifests::read(&self.policies);
+        for Manifest { object, .. } in &mut files.objects {
+            if crd::Kind::of(object).is_some_and(crd::Kind::is_namespaced) {
+                let namespace = namespace_of(object, self.default_namespace()).to_owned();
+                object["metadata"]["namespace"] = namespace.into();
+            }
+        }
         let mut policies = Policies::sort(files.objects);
         report.problems.append(&mut files.problems);
         report.problems.append(&mut policies.problems);
@@ -163,13 +170,14 @@ impl Scan {
                 continue;
             }
             let check = |object| {
-                check_object(
+                let checked = check_object(
                     object,
                     &collection.kind,
                     None,
                     admission,
                     &collection.checks,
-                )
+                );
+                checked.map(|checked| without_secrets(checked, admission))
             };
             let listed = cluster.list(&collection, only, &mut |page| {
                 report.add(page.into_par_iter().map(check).collect());
@@ -184,6 +192,17 @@ impl Scan {
     fn default_namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
+}
+
+/// A policy's message can quote whatever the policy has seen.
+fn without_secrets(mut checked: Checked, admission: &Admission) -> Checked {
+    for (index, verdict) in &mut checked.verdicts {
+        let exposed = checked.kind == "Secret" || admission.checks[*index].reads_secrets();
+        if exposed && !verdict.message.is_empty() {
+            verdict.message = "the message is withheld, because it might quote a Secret".into();
+        }
+    }
+    checked
 }
 
 fn check_object(

@@ -147,6 +147,11 @@ async fn load(policy: &crd::Policy, engine: &Engine, host: &Arc<dyn HostCalls>) 
         conditions: CelConditions::compile(&hook.match_conditions)?,
         enforcement: Enforcement::of(&entry),
         mutating: hook.mutating,
+        reads_secrets: entry
+            .body
+            .modules()
+            .iter()
+            .any(|(_, spec)| spec.grants().allows_resource("v1", "Secret")),
         reinvoked: hook.reinvocation == Reinvocation::IfNeeded,
         matcher: Matcher::from(hook),
         policy: engine.load(&policy.id, &entry, host.clone()).await?,
