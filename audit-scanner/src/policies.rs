@@ -60,40 +60,48 @@ impl Roster {
                 .gaps
                 .push(skipped(&id, "it has backgroundAudit: false"));
         }
-        match candidate(object) {
+        match candidate(&id, object) {
             Ok(candidate) => self.candidates.push(candidate),
-            Err(reason) => {
-                self.gaps.push(skipped(&id, reason));
+            Err(gap) => {
+                self.gaps.push(gap);
                 self.held.insert(id);
             }
         }
     }
 }
 
-fn candidate(object: &Value) -> Result<Candidate, String> {
-    let policy =
-        Policy::from_value(object).map_err(|error| format!("it cannot be read: {error}"))?;
-    let phase = policy.status.policy_status;
-    if phase == Phase::Scheduled {
-        return Err(format!(
-            "its PolicyServer {:?} does not exist",
-            policy.spec.policy_server
+fn candidate(id: &str, object: &Value) -> Result<Candidate, Gap> {
+    let fault = |reason: String| Gap::fault(format!("policy {id}"), reason);
+    let policy = Policy::from_value(object).map_err(|error| {
+        let status = &object["status"];
+        let enforced =
+            status["policyStatus"] == "active" || status["observedGeneration"].is_number();
+        Gap {
+            fault: enforced,
+            ..fault(format!("it cannot be read: {error}"))
+        }
+    })?;
+    if policy.status.policy_status == Phase::Scheduled {
+        return Err(skipped(
+            id,
+            format!(
+                "its PolicyServer {:?} does not exist",
+                policy.spec.policy_server
+            ),
         ));
     }
     if !policy.is_enforced() {
-        let failing = policy
-            .status
-            .conditions
-            .iter()
-            .find(|condition| !condition.is_true() && !condition.message.is_empty());
+        let mut conditions = policy.status.conditions.iter();
+        let failing =
+            conditions.find(|condition| !condition.is_true() && !condition.message.is_empty());
         let cause = failing
             .map(|condition| format!(": {}", condition.message))
             .unwrap_or_default();
-        return Err(format!("it is not active{cause}"));
+        return Err(skipped(id, format!("it is not active{cause}")));
     }
     let matcher = Matcher::from(policy.hook());
     let conditions =
-        CelConditions::compile(&matcher.conditions).map_err(|error| error.to_string())?;
+        CelConditions::compile(&matcher.conditions).map_err(|error| fault(error.to_string()))?;
     Ok(Candidate {
         policy,
         matcher,

@@ -142,6 +142,8 @@ impl Run<'_> {
         };
         self.settled = settle(archive, results.reports, &retention, options.failures_only);
         if may_write {
+            // Reports must not change under the summary of an earlier run.
+            publish(cluster, options, &self.summary).await?;
             let applied = store
                 .apply(&self.settled, &progress::bar("Writing reports"))
                 .await;

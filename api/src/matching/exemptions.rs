@@ -15,10 +15,14 @@ pub const REPORT_GROUPS: [&str; 2] = ["openreports.io", "wgpolicyk8s.io"];
 const REVIEW_GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
 /// Groups and resources that a rule reaches only by spelling out the resource.
-const EXEMPT: [(&str, &str); 9] = [
+const EXEMPT: [(&str, &str); 11] = [
     ("", "nodes"),
     // A kubelet does not turn ready until it has written this companion of its Node.
     ("storage.k8s.io", "csinodes"),
+    // Nor does it get its credentials without one of these.
+    ("certificates.k8s.io", "certificatesigningrequests"),
+    // The API server makes one for each new Service, the policy servers' own included.
+    ("networking.k8s.io", "ipaddresses"),
     ("coordination.k8s.io", "leases"),
     (REVIEW_GROUPS[0], "*"),
     (REVIEW_GROUPS[1], "*"),

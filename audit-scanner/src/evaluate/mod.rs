@@ -196,6 +196,12 @@ impl Session<'_> {
         outcome: Outcome,
         message: &str,
     ) -> Entry {
+        if outcome == Outcome::Error {
+            self.note(skipped(
+                &origin.policy,
+                "it gave no verdict on some objects",
+            ));
+        }
         let is_secret = (subject.api_version.as_str(), subject.kind.as_str()) == ("v1", "Secret");
         let reads_secrets =
             context_kinds(&self.evaluation.candidates[index].policy).any(|kind| kind == "Secret");

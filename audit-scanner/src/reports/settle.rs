@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::render::is_stored;
 use super::{Archive, Basis, Key, Place, Report, Stored};
+use crate::findings::Outcome;
 
 /// Which stored results stay although the scan did not reach them again.
 pub(crate) enum Retention {
@@ -87,6 +88,13 @@ fn settle_one(
             .find(|entry| entry.origin.policy == *policy)
         {
             Some(entry) if entry.reads_like(earlier) => *entry = earlier.clone(),
+            // The lack of a verdict does not clear a finding.
+            Some(entry) if (earlier.outcome, entry.outcome) == (Outcome::Fail, Outcome::Error) => {
+                *entry = super::Entry {
+                    basis: Basis::Stale,
+                    ..earlier.clone()
+                };
+            }
             Some(_) => {}
             None if matches!(retention, Retention::Policies(held) if !held.contains(policy)) => {}
             None => {
@@ -237,6 +245,14 @@ mod tests {
             stored(settled.report).unwrap().report.entries[1].basis,
             Basis::Stale
         );
+    }
+
+    #[test]
+    fn an_error_does_not_replace_a_failure() {
+        let before = stored(report("1", &[("a", Fail)]));
+        let settled = settle_one(before, report("1", &[("a", Error)]), &COMPLETE, false);
+        assert_eq!(settled.report.entries[0].outcome, Fail);
+        assert_eq!(results(&settled), [("a", 1, Basis::Stale)]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use super::read::Reader;
 use super::{Archive, Change, FORMAT_VERSION, MANAGED_BY, Place, Report, Settled, Subject, render};
 use crate::cluster::{Cluster, Collection, Error};
 use crate::findings::Gap;
+use crate::object::Object;
 use crate::options::{Options, ReportApi};
 
 const PARALLEL_WRITES: usize = 8;
@@ -109,7 +110,18 @@ impl Store<'_> {
                 .pages(collection, &selector, self.options.page_size.get());
             while let Some(page) = pages.try_next().await.map_err(fault)? {
                 for item in page.items() {
-                    let stored = reader.read(item).map_err(|error| fault(error.into()))?;
+                    let Ok(stored) = reader.read(item) else {
+                        // It is written anew if its object still has results.
+                        let meta = Object::parse(item)
+                            .map_err(|error| fault(error.into()))?
+                            .meta;
+                        tracing::warn!(
+                            namespace = &*meta.namespace,
+                            name = &*meta.name,
+                            "cannot read a stored report"
+                        );
+                        continue;
+                    };
                     progress.inc(1);
                     if !covered(&stored.report.subject) {
                         continue;

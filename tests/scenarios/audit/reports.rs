@@ -341,6 +341,7 @@ async fn unaudited_policies_are_listed(site: &mut Site) {
         "policy clusterwide-group-team: it applies to no namespace that is scanned",
         "policy clusterwide-opted-out: it has backgroundAudit: false",
         "policy clusterwide-rights: match condition \"may\" needs the rights of a user, and an audit has none",
+        "policy clusterwide-traps: it gave no verdict on some objects",
     ];
     assert_eq!(scan.gaps(false), expected);
     assert_eq!(scan.summary["totals"]["skip"], 3);
