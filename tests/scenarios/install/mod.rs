@@ -3,6 +3,7 @@
 mod image;
 mod lifecycle;
 mod lock_out;
+mod release;
 mod template;
 
 use serde_json::Value;
