@@ -7,6 +7,7 @@ use std::{
 };
 
 use wasmgate_api::{
+    config::Mode,
     status::{LoadState, PolicyStatus, ServerStatus},
     verdict::{Enforcement, Failure, FailureKind},
 };
@@ -37,8 +38,10 @@ pub(crate) struct Route {
 
 pub(crate) struct Members {
     pub(crate) routes: Arc<[Arc<Route>]>,
-    /// Since when the configuration has lacked one of them.
-    incomplete_since: Option<Instant>,
+    /// Whether the configuration has all of them.
+    complete: bool,
+    /// Since when one of them has been unfit for the set: missing, or mutating.
+    unfit_since: Option<Instant>,
 }
 
 /// How far loading has come, from the point of view of readiness. The worst policy counts.
@@ -53,6 +56,10 @@ impl Route {
     /// It has nothing to answer with yet, but may have soon.
     pub(crate) fn is_pending(&self) -> bool {
         self.policy.is_err() && self.status.state == LoadState::Loading
+    }
+
+    fn mutates(&self) -> bool {
+        self.enforcement.allowed_to_mutate && self.enforcement.mode == Mode::Protect
     }
 
     fn missing(id: &str) -> Arc<Self> {
@@ -74,31 +81,41 @@ impl Route {
 }
 
 impl PolicySet {
-    /// Adds a set. A member that the configuration lacks fails, and so the set denies. Files can
-    /// arrive in any order, though, so for a minute it answers as it did in `previous`.
+    /// Adds a set. A member that is missing or that mutates would make it deny. Both happen in
+    /// passing, as files arrive in any order and a policy's new hook follows its new revision, so
+    /// for a minute such a member answers as it did in `previous`.
     pub(super) fn add_set(&mut self, name: &str, ids: &[String], previous: &PolicySet) {
         let earlier = previous.sets.get(name);
         let since = earlier
-            .and_then(|members| members.incomplete_since)
+            .and_then(|members| members.unfit_since)
             .unwrap_or_else(Instant::now);
         let earlier = earlier
             .filter(|_| since.elapsed() < CARRY_OVER)
             .map_or(&[][..], |members| &members.routes);
-        let (mut routes, mut seen, mut incomplete_since) = (Vec::new(), HashSet::new(), None);
+        let (mut routes, mut seen, mut complete, mut unfit_since) =
+            (Vec::new(), HashSet::new(), true, None);
         for id in ids.iter().filter(|id| seen.insert(*id)) {
-            routes.push(self.policies.get(id).cloned().unwrap_or_else(|| {
-                incomplete_since = Some(since);
+            let mut route = self.policies.get(id);
+            if route.is_none() {
+                complete = false;
                 self.warnings
                     .push(format!("set {name:?}: there is no policy {id:?}"));
-                let earlier = earlier.iter().find(|route| route.id == *id);
-                earlier.cloned().unwrap_or_else(|| Route::missing(id))
-            }));
+            }
+            if route.is_none_or(|route| route.mutates()) {
+                unfit_since = Some(since);
+                let fit = earlier
+                    .iter()
+                    .find(|route| route.id == *id && route.policy.is_ok() && !route.mutates());
+                route = fit.or(route);
+            }
+            routes.push(route.cloned().unwrap_or_else(|| Route::missing(id)));
         }
         self.sets.insert(
             name.to_owned(),
             Members {
                 routes: routes.into(),
-                incomplete_since,
+                complete,
+                unfit_since,
             },
         );
     }
@@ -119,10 +136,7 @@ impl PolicySet {
     }
 
     pub(crate) fn status(&self) -> ServerStatus {
-        let complete = self
-            .sets
-            .iter()
-            .filter(|(_, members)| members.incomplete_since.is_none());
+        let complete = self.sets.iter().filter(|(_, members)| members.complete);
         let policies = self
             .policies
             .iter()

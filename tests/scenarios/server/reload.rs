@@ -239,3 +239,23 @@ async fn a_new_server_serves_the_last_good_revision_and_follows_a_module_file() 
         .await;
     }
 }
+
+#[tokio::test]
+async fn a_set_keeps_the_earlier_revision_of_a_member_that_turns_mutating_or_goes() {
+    let shelf = Shelf::new();
+    let set = json!({"members": ["p"]});
+    let server = serve(&json!({"p": shelf.entry(Guest::denying("old")), "set": set})).await;
+    let mutating = json!({"module": shelf.add(Guest::denying("new")), "allowedToMutate": true, "revision": "2"});
+    for (policies, revision) in [
+        (json!({"p": mutating, "set": set}), json!("2")),
+        (json!({"set": set}), Value::Null),
+    ] {
+        server.set_policies(&policies.to_string());
+        status_until(&server, "/policies/p/serving/revision", |now| {
+            *now == revision
+        })
+        .await;
+        let answer = server.post("/validate-set/set", &review()).await.unwrap();
+        assert_eq!(message(&answer["response"]), "[p] old");
+    }
+}
