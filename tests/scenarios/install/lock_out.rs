@@ -47,6 +47,7 @@ async fn a_fail_closed_policy_on_everything_locks_nobody_out() {
 
     stop_servers(&node, &release).await;
     the_cluster_keeps_running(&node).await;
+    a_deleted_service_comes_back(&node, &release).await;
 
     let deletion = node
         .send("DELETE", &format!("{POLICIES}/everything"), &json!({}))
@@ -108,6 +109,14 @@ async fn stop_servers(node: &Node, release: &Release) {
         Ok(())
     })
     .await;
+}
+
+/// Making a Service also makes an IPAddress, which no namespace selector keeps out of a webhook.
+async fn a_deleted_service_comes_back(node: &Node, release: &Release) {
+    let namespace = &release.namespace;
+    let path = format!("/api/v1/namespaces/{namespace}/services/policy-server-default");
+    node.send("DELETE", &path, &json!({})).await.unwrap();
+    eventually("the Service", PATIENCE, async || node.get(&path).await).await;
 }
 
 async fn the_cluster_keeps_running(node: &Node) {
