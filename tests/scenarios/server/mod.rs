@@ -1,3 +1,5 @@
+//! `serve`, `run` and `annotate`, with guests made for the purpose.
+
 mod api_server;
 mod bad_guests;
 mod bad_requests;

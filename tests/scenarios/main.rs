@@ -1,0 +1,12 @@
+//! The product as its users meet it. One binary, so that it is linked once and shares one node.
+
+mod audit;
+mod authoring;
+mod certificates;
+mod checking;
+mod context;
+mod install;
+mod policies;
+mod registry;
+mod rego;
+mod server;
