@@ -40,6 +40,9 @@ pub struct BatchResult {
     /// The evaluation made a host call or read the clock, so the same object may fare differently.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outside_data: bool,
+    /// With `fail`: the exception that covers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exception: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

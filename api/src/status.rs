@@ -18,6 +18,15 @@ pub struct ServerStatus {
     pub policies: BTreeMap<String, PolicyStatus>,
     /// The members of each set that is served.
     pub sets: BTreeMap<String, Vec<String>>,
+    /// The revision of each exception, by the id of its entry.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub exceptions: BTreeMap<String, String>,
+    /// When each running suspension ends, by policy id, or `*` for all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub suspensions: BTreeMap<String, jiff::Timestamp>,
+    /// The RBAC rules that the server needs and lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_rights: Vec<String>,
     /// Absent when the server speaks plain HTTP.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<TlsStatus>,
@@ -34,6 +43,9 @@ pub struct PolicyStatus {
     /// What answers now: the wanted revision, the last good one, or nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serving: Option<Serving>,
+    /// The RBAC rules that the server lacks for what this policy may read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_rights: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +68,9 @@ pub struct Serving {
     pub mode: Mode,
     /// One for a policy; one per member, by name, for a group.
     pub modules: Vec<ModuleStatus>,
+    /// Some exception names the policy.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub exceptions: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

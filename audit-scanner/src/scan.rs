@@ -17,7 +17,7 @@ use crate::plan::{Namespaces, Plan, is_ignored};
 use crate::policies::Roster;
 use crate::reports::{Archive, Retention, Settled, Store, Subject, settle};
 use crate::summary::{Summary, publish};
-use crate::{progress, servers};
+use crate::{progress, rights, servers};
 
 /// Audits the cluster, or stops early when `interrupt` resolves. Whatever goes wrong once the run
 /// has started is part of its outcome.
@@ -83,6 +83,7 @@ impl Run<'_> {
 
     async fn scan(&mut self) -> Result<(), Gap> {
         let (cluster, options) = (self.cluster, self.options);
+        self.note(rights::check(cluster, &rights::to_start(options)).await);
         servers::check_files(options).map_err(|cause| Gap::fault("TLS settings", cause))?;
         let territory = self.survey().await?;
         let Roster {
@@ -101,6 +102,9 @@ impl Run<'_> {
 
         if options.report_api.is_none() && territory.serves(ReportApi::PolicyReport) {
             self.api = ReportApi::PolicyReport;
+        }
+        if options.store && territory.serves(self.api) {
+            self.note(rights::check(cluster, &rights::to_store(options, self.api)).await);
         }
         let store = Store {
             cluster,

@@ -18,7 +18,8 @@ use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use serde_json::Value;
-use wasmgate_api::capability::Grants;
+use wasmgate_api::access::{Right, Rights};
+use wasmgate_api::capability::{ContextResource, Grants};
 use wasmgate_runtime::{HostCall, HostCalls, Inventory, InventoryLayout};
 
 use crate::call::Call;
@@ -69,6 +70,38 @@ impl Capabilities {
             registries: oci::Registries::new(options.registry.take()),
             kubernetes: Kubernetes::new(options),
             resolver: dns::Resolver::new(),
+        }
+    }
+
+    /// What it takes to read this kind. Nothing, if no cluster is known to have it.
+    pub async fn rights_to_read(&self, resource: &ContextResource) -> Rights {
+        let Kubernetes::Live(live) = &self.kubernetes else {
+            return Rights::new();
+        };
+        let kind = live.discover(&resource.api_version, &resource.kind).await;
+        kind.map_or_else(
+            |_| Rights::new(),
+            |kind| Right::reading(kind.group(), &kind.plural),
+        )
+    }
+
+    /// Those of `needed`, and of the rights that a call was refused for of late, that we lack.
+    pub async fn missing_rights(&self, needed: Rights) -> Result<Rights, String> {
+        match &self.kubernetes {
+            Kubernetes::Live(live) => live
+                .api
+                .missing(needed)
+                .await
+                .map_err(|error| error.to_string()),
+            _ => Ok(Rights::new()),
+        }
+    }
+
+    /// Completes when the API server has answered some call with 403.
+    pub async fn refusal(&self) {
+        match &self.kubernetes {
+            Kubernetes::Live(live) => live.api.refusals.bell.notified().await,
+            _ => std::future::pending().await,
         }
     }
 

@@ -111,6 +111,8 @@ policyServer:
       verbs: [create]
   # The host calls open to namespaced policies. An empty list allows none.
   namespacedPoliciesCapabilities: ["*"]
+  # Writes a JSON line for each decision to the pods' standard output.
+  decisionLog: false
   env: []
   annotations: {}
   labels: {}
@@ -218,6 +220,25 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+
+# Alerts, for the Prometheus Operator. They expect the labels that the ServiceMonitor gives.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # How long without an audit is a fault. Keep it above the period of auditScanner.cronJob.schedule.
+  maxAuditAge: 25h
+  # Where you serve docs/runbooks.md. Each alert then links to its section.
+  runbookUrl: ""
+
+# A ConfigMap with a dashboard, for Grafana's sidecar to load.
+grafanaDashboard:
+  enabled: false
+  # Empty means the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
 
 # Limits who may connect to our pods. Each list holds NetworkPolicy peers; empty allows anyone.
 networkPolicy:

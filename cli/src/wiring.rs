@@ -5,8 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use wasmgate_api::{access::Rights, capability::ContextResource};
 use wasmgate_capabilities::{Capabilities, Cluster};
-use wasmgate_policy_server::ModuleStore;
+use wasmgate_policy_server::{ClusterRights, ModuleStore};
 use wasmgate_registry::Fetcher;
 use wasmgate_runtime::{HostCalls, ModuleSource, Runtime, Services};
 
@@ -96,6 +97,23 @@ impl ModuleStore for Modules {
 
     fn proof<'a>(&'a self, digest: &'a str) -> BoxFuture<'a, Option<Bytes>> {
         Box::pin(self.0.proof(digest))
+    }
+}
+
+/// Lets the server ask about the rights that its host calls need.
+pub(crate) struct HostRights(pub(crate) Arc<Capabilities>);
+
+impl ClusterRights for HostRights {
+    fn to_read<'a>(&'a self, resource: &'a ContextResource) -> BoxFuture<'a, Rights> {
+        Box::pin(self.0.rights_to_read(resource))
+    }
+
+    fn missing(&self, needed: Rights) -> BoxFuture<'_, Result<Rights, String>> {
+        Box::pin(self.0.missing_rights(needed))
+    }
+
+    fn refusal(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.0.refusal())
     }
 }
 

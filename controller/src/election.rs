@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Settings;
 use crate::cluster::{Cluster, Resource};
 use crate::names::CONTROLLER;
+use crate::rights::log_failure;
 
 const LEASE_SECONDS: u64 = 10;
 /// The lease is renewed when this much of it is left.
@@ -45,7 +46,7 @@ pub(crate) async fn campaign(
     while let Some(outcome) = stop.run_until_cancelled(candidate.stand()).await {
         candidate.leading.send_replace(false);
         if let Err(error) = outcome {
-            tracing::warn!(%error, "cannot take part in the election; trying again");
+            log_failure("cannot take part in the election; trying again", &error);
             stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
         }
     }

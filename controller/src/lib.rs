@@ -8,10 +8,12 @@ mod cleanup;
 mod cluster;
 mod conditions;
 mod election;
+mod exceptions;
 mod metrics;
 mod names;
 mod policies;
 mod reconciler;
+mod rights;
 mod servers;
 mod settings;
 mod subset;
@@ -61,7 +63,8 @@ pub async fn run(
 ) -> Result<(), Error> {
     settings.certificates.check().map_err(Error::Settings)?;
     let settings = Arc::new(settings);
-    let metrics = Metrics::new(&registry)?;
+    let metrics = Arc::new(Metrics::new(&registry)?);
+    let (found, lack) = watch::channel(Vec::new());
     let cluster = Cluster::new(client.clone());
     let certificates = Certificates::new(client.clone(), settings.certificates.clone());
 
@@ -69,6 +72,7 @@ pub async fn run(
         cluster: cluster.clone(),
         settings: settings.clone(),
         identity: certificates.identity(),
+        lack: lack.clone(),
         registry,
         tls: Default::default(),
     });
@@ -84,11 +88,12 @@ pub async fn run(
     for (port, address) in ports.into_iter().chain(metrics_port) {
         tasks.spawn(web::listen(web.clone(), port, address).await?);
     }
-    let follower = certificates.clone();
+    let (follower, gauges) = (certificates.clone(), metrics.clone());
     tasks.spawn(async move {
         tokio::join!(
             web.cluster.watch(&web.settings.namespace),
-            follower.follow()
+            follower.follow(),
+            rights::keep_checking(&web.cluster, &web.settings, &gauges, found)
         );
     });
     let (leading, leads) = watch::channel(false);
@@ -96,7 +101,7 @@ pub async fn run(
     tasks.spawn(async move { election::campaign(client, &candidate, leading, &stop).await });
 
     tokio::select! {
-        () = lead_when_elected(leads, &cluster, &settings, &certificates, &metrics) => Ok(()),
+        () = lead_when_elected(leads, &cluster, &settings, &certificates, &metrics, &lack) => Ok(()),
         // Only the campaign ends by itself, once it is told to stop.
         Some(ended) = tasks.join_next() => ended.map_err(|panic| Error::Cluster(panic.to_string())),
     }
@@ -108,13 +113,14 @@ async fn lead_when_elected(
     settings: &Settings,
     certificates: &Certificates,
     metrics: &Metrics,
+    lack: &rights::Lack,
 ) {
     while leads.wait_for(|leads| *leads).await.is_ok() {
         tracing::info!("leading");
         metrics.lead(true);
         tokio::select! {
             () = certificates.lead() => {}
-            () = reconciler::lead(cluster, settings, certificates, metrics) => {}
+            () = reconciler::lead(cluster, settings, certificates, metrics, lack) => {}
             _ = leads.wait_for(|leads| !leads) => {}
         }
         metrics.lead(false);

@@ -1,16 +1,20 @@
 //! The controller's Prometheus metrics.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntGauge, IntGaugeVec, Opts, Registry};
 use serde_json::Value;
+use wasmgate_api::access::{self, Rights};
 use wasmgate_api::crd::{Policy, PolicyStatus};
 
 use crate::ca::Trust;
+use crate::conditions::find;
 use crate::names::meta;
+use crate::policies::{Fleet, SUSPENDED};
 
 pub(crate) struct Metrics {
     leader: IntGauge,
@@ -19,6 +23,13 @@ pub(crate) struct Metrics {
     policies: Family,
     ready_policies: Family,
     ready_replicas: Family,
+    suspended_policies: Family,
+    exception_expiry: Family,
+    missing_rights: Family,
+    audit_complete: Family,
+    audit_started: Family,
+    /// The summary that those two show.
+    audit_summary: Mutex<Option<Arc<Value>>>,
 }
 
 /// Gauges whose series come and go with the resources.
@@ -109,6 +120,28 @@ impl Metrics {
                 "The replicas that take traffic",
                 &["policy_server"],
             )?,
+            suspended_policies: family(
+                "wasmgate_policy_suspended",
+                "1 while a suspension keeps the policy from being enforced",
+                &["name", "policy_server"],
+            )?,
+            exception_expiry: family(
+                "wasmgate_exception_expiry_timestamp_seconds",
+                "When an exception that counts expires",
+                &["name"],
+            )?,
+            missing_rights: family(access::METRIC.0, access::METRIC.1, &access::METRIC.2)?,
+            audit_complete: family(
+                "wasmgate_audit_complete",
+                "Whether the latest audit was complete, once it has finished",
+                &[],
+            )?,
+            audit_started: family(
+                "wasmgate_audit_started_timestamp_seconds",
+                "When the latest audit started",
+                &[],
+            )?,
+            audit_summary: Mutex::default(),
         })
     }
 
@@ -119,22 +152,67 @@ impl Metrics {
             &self.policies,
             &self.ready_policies,
             &self.ready_replicas,
+            &self.suspended_policies,
+            &self.exception_expiry,
         ] {
             family.show(Vec::new());
         }
+        self.audited(None);
+    }
+
+    pub(crate) fn rights_checked(&self, missing: &Rights) {
+        let series = missing
+            .iter()
+            .map(|right| (right.labels().map(str::to_owned).to_vec(), 1));
+        self.missing_rights.show(series.collect());
+    }
+
+    pub(crate) fn exceptions<'a>(&self, expiries: impl Iterator<Item = (&'a str, Timestamp)>) {
+        let series = expiries.map(|(name, at)| (vec![name.to_owned()], at.as_second()));
+        self.exception_expiry.show(series.collect());
+    }
+
+    /// Takes the ConfigMap in which the scanner leaves its summary, as a Job cannot be scraped.
+    pub(crate) fn audited(&self, config_map: Option<Arc<Value>>) {
+        let mut shown = self
+            .audit_summary
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if shown.as_ref().map(Arc::as_ptr) == config_map.as_ref().map(Arc::as_ptr) {
+            return;
+        }
+        let text = config_map
+            .as_ref()
+            .and_then(|map| map["data"]["summary.json"].as_str());
+        let summary: Value = text
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        let finished = summary["state"]
+            .as_str()
+            .filter(|state| *state != "running");
+        let started = summary["startedAt"]
+            .as_str()
+            .and_then(|at| at.parse::<Timestamp>().ok());
+        self.audit_complete.show(Vec::from_iter(
+            finished.map(|state| (Vec::new(), i64::from(state == "complete"))),
+        ));
+        self.audit_started.show(Vec::from_iter(
+            started.map(|at| (Vec::new(), at.as_second())),
+        ));
+        *shown = config_map;
     }
 
     pub(crate) fn passed(
         &self,
         took: Duration,
-        ready_replicas: &[(String, usize)],
+        fleets: &BTreeMap<String, Fleet>,
         trust: Option<&Trust>,
     ) {
         self.passes.observe(took.as_secs_f64());
-        let counts = ready_replicas.iter().map(|(server, count)| {
+        let counts = fleets.iter().map(|(server, fleet)| {
             (
                 vec![server.clone()],
-                i64::try_from(*count).unwrap_or_default(),
+                i64::try_from(fleet.ready()).unwrap_or_default(),
             )
         });
         self.ready_replicas.show(counts.collect());
@@ -148,6 +226,7 @@ impl Metrics {
         &self,
         policies: impl Iterator<Item = (&'a Value, &'a PolicyStatus, bool)>,
     ) {
+        let mut suspended = Vec::new();
         let series = policies.map(|(object, status, ready)| {
             let spec = &object["spec"];
             let labels = [
@@ -164,6 +243,9 @@ impl Metrics {
                 status.policy_status.as_str(),
             ]
             .map(str::to_owned);
+            if find(&status.conditions, SUSPENDED).is_some() {
+                suspended.push((labels[..2].to_vec(), 1));
+            }
             (
                 (labels.to_vec(), 1),
                 (labels[..2].to_vec(), i64::from(ready)),
@@ -172,6 +254,7 @@ impl Metrics {
         let (all, ready) = series.unzip();
         self.policies.show(all);
         self.ready_policies.show(ready);
+        self.suspended_policies.show(suspended);
     }
 }
 

@@ -3,11 +3,15 @@
 //! The server is driven by files alone. `live` turns them into immutable policy sets, `tls` into
 //! certificates, and `http` answers each request from whichever of those are current.
 
+mod decisions;
+mod exceptions;
 mod http;
 mod live;
 mod metrics;
 mod peers;
 mod readiness;
+mod rights;
+mod suspensions;
 mod tls;
 mod watch;
 
@@ -18,6 +22,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use prometheus::Registry;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -25,6 +30,7 @@ use wasmgate_api::status::ServerStatus;
 use wasmgate_runtime::{HostCalls, Runtime, Services};
 
 pub use peers::{ModuleStore, PeerOptions};
+pub use rights::ClusterRights;
 pub use tls::TlsFiles;
 
 /// Longer than any call that an API server waits for.
@@ -36,6 +42,10 @@ pub struct Options {
     pub probe_address: SocketAddr,
     /// A file, or a folder of them.
     pub policies: PathBuf,
+    /// The record that `wasmgate suspend` keeps. It need not exist.
+    pub suspensions: Option<PathBuf>,
+    /// A file, or `-` for standard output.
+    pub decision_log: Option<PathBuf>,
     /// `None` serves plain HTTP.
     pub tls: Option<TlsFiles>,
     pub peers: Option<PeerOptions>,
@@ -54,6 +64,7 @@ pub struct Parts {
     pub runtime: Runtime,
     pub modules: Arc<dyn ModuleStore>,
     pub host: Arc<dyn HostCalls>,
+    pub rights: Arc<dyn ClusterRights>,
     pub registry: Registry,
 }
 
@@ -73,6 +84,10 @@ struct App {
     runtime: Runtime,
     modules: Arc<dyn ModuleStore>,
     live: Arc<live::Live>,
+    suspensions: Arc<suspensions::Suspensions>,
+    examiner: exceptions::Examiner,
+    lack: ArcSwap<rights::Lack>,
+    decisions: Option<decisions::DecisionLog>,
     tls: Option<Arc<tls::Tls>>,
     metrics: Arc<metrics::Metrics>,
     capacity: http::Capacity,
@@ -104,15 +119,24 @@ pub async fn serve(
             store: parts.modules.clone(),
             peers: peers.clone(),
         }),
-        host: parts.host,
+        host: parts.host.clone(),
     };
     let live = live::Live::start(
         options.policies.clone(),
         parts.runtime.clone(),
         services,
+        parts.rights.clone(),
         metrics.clone(),
     );
+    let suspensions =
+        suspensions::Suspensions::follow(options.suspensions.clone(), metrics.clone());
+    let log_to = |path| decisions::DecisionLog::start(path, metrics.decisions_dropped.clone());
+    let decisions = options.decision_log.as_deref().map(log_to).transpose();
     let app = Arc::new(App {
+        suspensions: suspensions.map_err(StartError::Files)?,
+        decisions: decisions.map_err(StartError::Files)?,
+        examiner: exceptions::Examiner::new(parts.host),
+        lack: ArcSwap::default(),
         live: live.map_err(StartError::Files)?,
         capacity: http::Capacity::new(&options),
         runtime: parts.runtime,
@@ -133,6 +157,7 @@ pub async fn serve(
 
     let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
     tokio::spawn(readiness::decide(app.clone(), peers));
+    tokio::spawn(rights::keep_checking(app.clone(), parts.rights));
     // Probes and scrapes are answered to the very end.
     tokio::spawn(http::accept(
         probe,
@@ -161,6 +186,9 @@ pub async fn serve(
     {
         tracing::warn!("stopping with {} connections still open", connections.len());
     }
+    if let Some(log) = &app.decisions {
+        log.flush().await;
+    }
     Ok(())
 }
 
@@ -184,10 +212,19 @@ impl App {
     }
 
     fn status(&self) -> ServerStatus {
-        ServerStatus {
+        let lack = self.lack.load();
+        let mut status = ServerStatus {
             ready: self.is_ready(),
             tls: self.tls.as_ref().map(|tls| tls.status()),
+            suspensions: self.suspensions.ends(),
+            missing_rights: lack.all.clone(),
             ..self.live.current().status()
+        };
+        for (id, rules) in &lack.by_policy {
+            if let Some(policy) = status.policies.get_mut(id) {
+                policy.missing_rights.clone_from(rules);
+            }
         }
+        status
     }
 }

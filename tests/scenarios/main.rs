@@ -6,6 +6,7 @@ mod certificates;
 mod checking;
 mod context;
 mod install;
+mod operating;
 mod policies;
 mod registry;
 mod rego;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::{Body, Entry, FailurePolicy, Group, Item, Mode};
-use crate::{expression::Expression, text, yaml};
+use crate::{exception::Exception, expression::Expression, text, yaml};
 
 const MODULE_KEYS: &[&str] = &[
     "module",
@@ -36,6 +36,7 @@ const COMMON_KEYS: &[&str] = &[
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Config {
     pub items: BTreeMap<String, Item>,
+    pub exceptions: BTreeMap<String, Exception>,
     /// Entries that could not be read, by id.
     pub broken: BTreeMap<String, BrokenEntry>,
     pub warnings: Vec<String>,
@@ -81,6 +82,15 @@ impl Config {
                 let line = document.line_of(&path.map(String::as_str).collect::<Vec<_>>());
                 format!("{file}: line {line}: entry {id:?}: {mistake}")
             };
+            if is_exception(value) {
+                match read_exception(id, value) {
+                    Ok(exception) => drop(self.exceptions.insert(id.clone(), exception)),
+                    Err(mistake) => self
+                        .warnings
+                        .push(locate(mistake) + "; the exception does not count"),
+                }
+                continue;
+            }
             let unknown = unknown_keys(value, &known_keys(value));
             let hints: Vec<_> = unknown.into_iter().map(locate).collect();
             let taken = self.items.remove(id).is_some() || self.broken.contains_key(id);
@@ -196,6 +206,22 @@ impl TryFrom<Value> for Entry {
     fn try_from(value: Value) -> Result<Self, Mistake> {
         Self::read(&value)
     }
+}
+
+fn is_exception(value: &Value) -> bool {
+    value.get("exception").is_some() && value.as_object().is_some_and(|keys| keys.len() == 1)
+}
+
+fn read_exception(id: &str, value: &Value) -> Result<Exception, Mistake> {
+    let mut exception: Exception =
+        typed(&value["exception"]).map_err(|m| m.under(&["exception"]))?;
+    if let Some((field, cause)) = exception.mistake() {
+        return Err(Mistake::new(&["exception", &field], cause));
+    }
+    if exception.name.is_empty() {
+        id.clone_into(&mut exception.name);
+    }
+    Ok(exception)
 }
 
 fn is_set(value: &Value) -> bool {
@@ -355,6 +381,20 @@ mod tests {
             assert!(error.contains(expected), "{entry}: {error}");
         }
         assert!(read("a/b: {module: m}").unwrap().broken.contains_key("a/b"));
+    }
+
+    #[test]
+    fn an_exception_with_a_slip_does_not_count() {
+        let with = |target| {
+            let fields = "policies: [a], reason: old, expires: '2030-01-01T00:00:00Z'";
+            read(&format!(
+                "x:\n  exception: {{{fields}, objects: [{target}]}}"
+            ))
+            .unwrap()
+        };
+        assert_eq!(with("{kind: Pod}").exceptions["x"].name, "x");
+        let slipped = with("{kind: Pod, namspace: a}");
+        assert!(slipped.exceptions.is_empty() && slipped.warnings[0].contains("namspace"));
     }
 
     #[test]

@@ -6,37 +6,47 @@ use super::{GROUP, Kind, VERSION, schema};
 
 const OLD_VERSION: &str = "v1alpha2";
 
+pub(super) fn of(
+    group: &str,
+    [kind, plural, short]: [&str; 3],
+    namespaced: bool,
+    versions: Vec<Value>,
+) -> Value {
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": format!("{plural}.{group}"),
+            // Deleting a definition would delete the users' resources with it.
+            "annotations": {"helm.sh/resource-policy": "keep"},
+            "labels": {
+                "app.kubernetes.io/name": "wasmgate",
+                "app.kubernetes.io/part-of": "kubewarden",
+            },
+        },
+        "spec": {
+            "group": group,
+            "scope": if namespaced { "Namespaced" } else { "Cluster" },
+            "names": {
+                "kind": kind,
+                "listKind": format!("{kind}List"),
+                "plural": plural,
+                "singular": kind.to_ascii_lowercase(),
+                "shortNames": [short],
+            },
+            "versions": versions,
+        },
+    })
+}
+
 impl Kind {
     pub fn definition(self) -> Value {
         let mut versions = vec![self.version()];
         if !self.is_group() {
             versions.push(self.old_version());
         }
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {
-                "name": format!("{}.{GROUP}", self.plural()),
-                // Deleting a definition would delete the users' policies with it.
-                "annotations": {"helm.sh/resource-policy": "keep"},
-                "labels": {
-                    "app.kubernetes.io/name": "wasmgate",
-                    "app.kubernetes.io/part-of": "kubewarden",
-                },
-            },
-            "spec": {
-                "group": GROUP,
-                "scope": if self.is_namespaced() { "Namespaced" } else { "Cluster" },
-                "names": {
-                    "kind": self.name(),
-                    "listKind": format!("{self}List"),
-                    "plural": self.plural(),
-                    "singular": self.name().to_ascii_lowercase(),
-                    "shortNames": [self.short_name()],
-                },
-                "versions": versions,
-            },
-        })
+        let names = [self.name(), self.plural(), &self.short_name()];
+        of(GROUP, names, self.is_namespaced(), versions)
     }
 
     fn short_name(self) -> String {

@@ -55,7 +55,7 @@ pub(super) fn status<T: DeserializeOwned + Default>(object: &Value) -> T {
 }
 
 /// Like the API server, drops nulls and the fields that the kind does not have.
-fn section<T: DeserializeOwned>(
+pub(super) fn section<T: DeserializeOwned>(
     object: &Value,
     name: &str,
     keep: impl Fn(&str) -> bool,

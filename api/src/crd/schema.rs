@@ -40,18 +40,7 @@ pub(super) fn of(kind: Kind) -> Value {
         Kind::PolicyServer => (server_spec(), derived::<PolicyServerStatus>()),
         _ => (policy_spec(kind), derived::<PolicyStatus>()),
     };
-    let mut root = json!({
-        "type": "object",
-        "description": description(kind),
-        "required": ["spec"],
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": {"type": "object"},
-            "spec": spec,
-            "status": status,
-        },
-    });
+    let mut root = root(description(kind), spec, status);
     if kind == Kind::PolicyServer {
         // Only on creation, so that a server that Kubewarden let through can still be cleaned up.
         root["x-kubernetes-validations"] = json!([{
@@ -61,6 +50,21 @@ pub(super) fn of(kind: Kind) -> Value {
         }]);
     }
     root
+}
+
+pub(super) fn root(description: &str, spec: Value, status: Value) -> Value {
+    json!({
+        "type": "object",
+        "description": description,
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": spec,
+            "status": status,
+        },
+    })
 }
 
 fn description(kind: Kind) -> &'static str {
@@ -188,7 +192,7 @@ fn add_confinement(fields: &mut Value, kind: Kind) {
     );
 }
 
-fn require(schema: &mut Value, rule: &str, message: &str) {
+pub(super) fn require(schema: &mut Value, rule: &str, message: &str) {
     let entry = json!({"rule": rule, "message": message});
     match schema["x-kubernetes-validations"].as_array_mut() {
         Some(rules) => rules.push(entry),
@@ -200,7 +204,7 @@ fn list(words: &[&str]) -> String {
     format!("['{}']", words.join("', '"))
 }
 
-fn derived<T: JsonSchema>() -> Value {
+pub(super) fn derived<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
@@ -219,6 +223,8 @@ fn tidy(schema: &mut Value, described: bool) {
         return;
     };
     schema.remove("title");
+    schema.remove("uniqueItems");
+    schema.retain(|key, value| key != "additionalProperties" || *value != false);
     // Only the defaults that a field states are stored; Rust's are filled in on reading.
     schema.remove("default");
     if let Some(default) = schema.remove("x-default") {

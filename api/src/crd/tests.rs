@@ -170,10 +170,15 @@ fn nulls_read_as_absent_fields() {
 #[test]
 fn the_charts_definitions_are_current() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../charts/wasmgate/templates/crds");
-    for kind in Kind::ALL {
-        let path = folder.join(format!("{}.yaml", kind.plural()));
+    let definitions = Kind::ALL.map(Kind::definition);
+    for definition in definitions
+        .into_iter()
+        .chain([PolicyException::definition()])
+    {
+        let plural = definition["spec"]["names"]["plural"].as_str().unwrap();
+        let path = folder.join(format!("{plural}.yaml"));
         if std::env::var_os("WASMGATE_UPDATE_CRDS").is_some() {
-            let yaml = serde_saphyr::to_string(&kind.definition()).unwrap();
+            let yaml = serde_saphyr::to_string(&definition).unwrap();
             std::fs::write(
                 &path,
                 format!("# Generated from api/src/crd. Do not edit.\n{yaml}"),
@@ -184,7 +189,7 @@ fn the_charts_definitions_are_current() {
             .unwrap()
             .unwrap();
         assert!(
-            stored.value == kind.definition(),
+            stored.value == definition,
             "{} is stale; run this test with WASMGATE_UPDATE_CRDS=1",
             path.display()
         );

@@ -1,5 +1,6 @@
 //! Admission requests and responses as they travel.
 
+mod finalizers;
 mod request;
 mod response;
 

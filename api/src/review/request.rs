@@ -13,6 +13,7 @@ pub const MAX_DEPTH: usize = 256;
 pub struct Request {
     json: String,
     subject: Option<Range<usize>>,
+    old_object: Option<Range<usize>>,
     uid: String,
     envelope: Option<Envelope>,
 }
@@ -27,6 +28,8 @@ pub struct Envelope {
     pub sub_resource: Option<String>,
     pub name: Option<String>,
     pub namespace: Option<String>,
+    pub username: String,
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +87,17 @@ impl Request {
         self.subject.clone().map(|range| &self.json[range])
     }
 
+    pub fn old_object(&self) -> Option<&str> {
+        self.old_object.clone().map(|range| &self.json[range])
+    }
+
+    /// The same update, but one that leaves the object as it is.
+    pub fn changing_nothing(&self) -> Option<Self> {
+        let mut json = self.json.clone();
+        json.replace_range(self.subject.clone()?, self.old_object()?);
+        Self::from_admission_request(json.as_bytes()).ok()
+    }
+
     pub fn uid(&self) -> &str {
         &self.uid
     }
@@ -126,6 +140,7 @@ impl Request {
         Self {
             json: json.to_owned(),
             subject: Some(0..json.len()),
+            old_object: None,
             uid: uid.unwrap_or_default(),
             envelope: None,
         }
@@ -140,11 +155,12 @@ impl Request {
             sub_resource: optional("subResource", fields.sub_resource)?,
             name: optional("name", fields.name)?,
             namespace: optional("namespace", fields.namespace)?,
+            username: (field::<UserInfo>("userInfo", fields.user_info)?.username)
+                .unwrap_or_default(),
+            dry_run: optional("dryRun", fields.dry_run)?.unwrap_or_default(),
         };
-        optional::<bool>("dryRun", fields.dry_run)?;
         optional::<GroupVersionResource>("requestResource", fields.request_resource)?;
         optional::<String>("requestSubResource", fields.request_sub_resource)?;
-        field::<UserInfo>("userInfo", fields.user_info)?;
         let user_info = without_nulls("userInfo", fields.user_info)?;
 
         // Null fields are left out: SDKs cannot decode some of them, and Rego finds null truthy.
@@ -167,7 +183,7 @@ impl Request {
         append("operation", Some(fields.operation));
         append("userInfo", user_info.as_deref().or(Some(fields.user_info)));
         let subject = append("object", fields.object);
-        append("oldObject", fields.old_object);
+        let old_object = append("oldObject", fields.old_object);
         append("dryRun", fields.dry_run);
         append("options", fields.options);
         json.push('}');
@@ -175,6 +191,7 @@ impl Request {
         Ok(Self {
             json,
             subject,
+            old_object,
             uid: field("uid", fields.uid)?,
             envelope: Some(envelope),
         })
@@ -209,7 +226,7 @@ struct Fields<'a> {
 }
 
 #[derive(Deserialize)]
-#[expect(dead_code, reason = "only its shape is checked")]
+#[expect(dead_code, reason = "of most fields, only the shape is checked")]
 struct UserInfo {
     username: Option<String>,
     uid: Option<String>,

@@ -43,6 +43,24 @@ impl Enforcement {
         )
     }
 
+    /// Whether a denial, or a patch that is not allowed, makes this policy refuse the request.
+    pub fn refuses(&self, outcome: &Outcome) -> bool {
+        self.mode == Mode::Protect
+            && outcome.as_ref().is_ok_and(|answer| match answer.verdict {
+                Verdict::Allow => false,
+                Verdict::Mutate(_) => !self.allowed_to_mutate,
+                Verdict::Deny => true,
+            })
+    }
+
+    /// Adds a warning for the user, unless the policy is one that users are not meant to notice.
+    pub fn warn(&self, response: &mut AdmissionResponse, warning: &str) {
+        if self.mode != Mode::Monitor {
+            let warning = text::one_line(&text::shorten(warning, MAX_WARNING));
+            response.warnings.get_or_insert_default().push(warning);
+        }
+    }
+
     /// Whether a failure lets the request through.
     pub fn admits_failures(&self) -> bool {
         self.mode != Mode::Protect || self.failure_policy == FailurePolicy::Ignore
@@ -74,8 +92,7 @@ impl Enforcement {
             ..unenforced(uid, outcome)
         };
         if let Some(warning) = warning {
-            let warning = text::one_line(&text::shorten(&warning, MAX_WARNING));
-            response.warnings.get_or_insert_default().push(warning);
+            self.warn(&mut response, &warning);
         }
         response
     }

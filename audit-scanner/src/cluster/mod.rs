@@ -11,6 +11,7 @@ use http::{Method, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 pub(crate) use discovery::{Catalog, Served};
 pub(crate) use pages::Page;
@@ -31,7 +32,7 @@ pub(crate) struct Collection<'a> {
 }
 
 impl Collection<'_> {
-    fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         let root = if self.group.is_empty() {
             "/api"
         } else {
@@ -179,6 +180,15 @@ impl Cluster {
             .call(&Call::new(Method::GET, format!("{}/{name}", from.path())))
             .await?;
         Ok(serde_json::from_slice(&reply)?)
+    }
+
+    /// Posts a question, such as an access review, and gives the answer.
+    pub(crate) async fn review(&self, path: String, review: Value) -> Result<Value, Error> {
+        let call = Call {
+            body: review.to_string().into(),
+            ..Call::new(Method::POST, path)
+        };
+        Ok(serde_json::from_slice(&self.call(&call).await?)?)
     }
 
     pub(crate) async fn create(&self, into: Collection<'_>, body: Vec<u8>) -> Result<(), Error> {

@@ -113,18 +113,23 @@ impl Session<'_> {
                 let Some(origin) = origins.get(&index) else {
                     continue;
                 };
-                let outcome = match result.result {
-                    BatchVerdict::Pass => Outcome::Pass,
-                    BatchVerdict::Fail => Outcome::Fail,
-                    BatchVerdict::Error if attempt == Attempt::Last => Outcome::Error,
-                    BatchVerdict::Error => {
+                let mut origin = origin.clone();
+                let outcome = match (result.result, result.exception) {
+                    (BatchVerdict::Pass, _) => Outcome::Pass,
+                    (BatchVerdict::Fail, None) => Outcome::Fail,
+                    (BatchVerdict::Fail, Some(exception)) => {
+                        origin = Arc::new(origin.excepted_by(exception));
+                        Outcome::Skip
+                    }
+                    (BatchVerdict::Error, _) if attempt == Attempt::Last => Outcome::Error,
+                    (BatchVerdict::Error, _) => {
                         policies.push(index);
                         continue;
                     }
                 };
                 let message = result.message.unwrap_or_default();
                 let mut entry =
-                    self.entry(index, origin, &question.report.subject, outcome, &message);
+                    self.entry(index, &origin, &question.report.subject, outcome, &message);
                 if result.outside_data {
                     entry.basis = Basis::OutsideData;
                 }

@@ -15,14 +15,12 @@ use wasmgate_api::status::{LoadState, ServerStatus};
 
 use crate::cluster::{Cluster, Page};
 use crate::findings::{Gap, Outcome};
+use crate::message;
 use crate::options::Options;
 use crate::plan::{Listing, Namespaces};
 use crate::policies::{Candidate, context_kinds, skipped};
 use crate::reports::{Archive, Basis, Entry, Key, Messages, Origin, Report, Subject};
 use crate::servers::Server;
-
-const MAX_MESSAGE: usize = 4096;
-const WITHHELD: &str = "The message is withheld, because it could quote a Secret.";
 
 pub(crate) struct Evaluation<'a> {
     pub cluster: &'a Cluster,
@@ -205,10 +203,10 @@ impl Session<'_> {
         let is_secret = (subject.api_version.as_str(), subject.kind.as_str()) == ("v1", "Secret");
         let reads_secrets =
             context_kinds(&self.evaluation.candidates[index].policy).any(|kind| kind == "Secret");
-        let message = match !message.is_empty() && (is_secret || reads_secrets) {
-            true => WITHHELD.into(),
-            false => wasmgate_api::text::shorten(message, MAX_MESSAGE),
-        };
+        let mut message = message::shown(message, is_secret || reads_secrets);
+        if let Some(exception) = origin.exception() {
+            message = message::excepted(exception, &message).into();
+        }
         Entry {
             origin: origin.clone(),
             outcome,

@@ -12,10 +12,12 @@ mod store;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub use origin::EXCEPTION_PROPERTY;
 pub(crate) use origin::Origin;
 pub(crate) use render::render;
 pub(crate) use settle::{Change, Retention, Settled, settle};
 pub(crate) use store::Store;
+pub use store::{report_paths, report_selector};
 
 use crate::findings::{Finding, Outcome};
 
@@ -89,9 +91,13 @@ pub(crate) enum Basis {
 impl Entry {
     /// Whether that policy would say the same again of the same version of the subject.
     pub(crate) fn holds_for(&self, origin: &Origin) -> bool {
-        self.basis == Basis::Subject
-            && matches!(self.outcome, Outcome::Pass | Outcome::Fail)
-            && self.origin.evaluates_like(origin)
+        // Exceptions come and go with no change to the policy.
+        let lasting = match self.outcome {
+            Outcome::Pass => true,
+            Outcome::Fail => !origin.has_exceptions,
+            Outcome::Error | Outcome::Warn | Outcome::Skip => false,
+        };
+        lasting && self.basis == Basis::Subject && self.origin.evaluates_like(origin)
     }
 
     fn reads_like(&self, other: &Self) -> bool {

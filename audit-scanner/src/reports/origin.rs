@@ -13,6 +13,8 @@ const GENERATION: &str = "policy-generation";
 const REVISION: &str = "policy-revision";
 const DIGEST: &str = "module-digest";
 const RESOURCE_VERSION: &str = "policy-resource-version";
+/// Names the exception because of which a result is `skip`.
+pub const EXCEPTION_PROPERTY: &str = "exception";
 
 /// The report schemas allow no others.
 const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
@@ -23,6 +25,8 @@ pub(crate) struct Origin {
     pub category: String,
     pub severity: String,
     pub properties: BTreeMap<String, String>,
+    /// Some exception names the policy. This is not stored.
+    pub has_exceptions: bool,
 }
 
 impl Origin {
@@ -78,7 +82,20 @@ impl Origin {
             properties: present
                 .map(|(name, value)| (name.to_owned(), value))
                 .collect(),
+            has_exceptions: serving.exceptions,
         }
+    }
+
+    pub(crate) fn excepted_by(&self, exception: String) -> Self {
+        let mut origin = self.clone();
+        origin
+            .properties
+            .insert(EXCEPTION_PROPERTY.into(), exception);
+        origin
+    }
+
+    pub(crate) fn exception(&self) -> Option<&str> {
+        self.properties.get(EXCEPTION_PROPERTY).map(String::as_str)
     }
 
     pub(crate) fn evaluates_like(&self, other: &Self) -> bool {

@@ -108,6 +108,7 @@ impl Reader {
             category: result.category.to_string(),
             severity: result.severity.to_string(),
             properties,
+            has_exceptions: false,
         });
         self.origins.insert(text, (origin.clone(), basis));
         Ok((origin, basis))

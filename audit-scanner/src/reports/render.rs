@@ -56,8 +56,10 @@ pub(crate) fn render(
 }
 
 pub(super) fn is_stored(entry: &Entry, failures_only: bool) -> bool {
-    // An error may hide a failure, so it stays.
-    !failures_only || matches!(entry.outcome, Outcome::Fail | Outcome::Error)
+    // An error may hide a failure and an exception does, so they stay.
+    !failures_only
+        || matches!(entry.outcome, Outcome::Fail | Outcome::Error)
+        || entry.origin.exception().is_some()
 }
 
 fn result(entry: &Entry) -> Value {

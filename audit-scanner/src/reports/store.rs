@@ -19,6 +19,28 @@ const PARALLEL_WRITES: usize = 8;
 /// Past this many failed writes of one sort, the rest would fail too.
 const MAX_FAILED_WRITES: u64 = 16;
 
+/// The label selector for our reports.
+pub fn report_selector() -> String {
+    let labels = [MANAGED_BY, FORMAT_VERSION];
+    labels
+        .map(|(name, value)| format!("{name}={value}"))
+        .join(",")
+}
+
+/// Where either API lists the reports of one namespace, or else all reports.
+pub fn report_paths(namespace: Option<&str>) -> Vec<String> {
+    let mut paths = Vec::new();
+    for api in [ReportApi::OpenReports, ReportApi::PolicyReport] {
+        let namespaced = Collection {
+            namespace,
+            ..api.collection("any")
+        };
+        paths.push(namespaced.path());
+        paths.extend(namespace.is_none().then(|| api.collection("").path()));
+    }
+    paths
+}
+
 impl ReportApi {
     /// The reports in a namespace, or the cluster-scoped ones for the empty name.
     pub(crate) fn collection(self, namespace: &str) -> Collection<'_> {
@@ -97,10 +119,7 @@ impl Store<'_> {
                 .then(|| self.api.collection("")),
         );
 
-        let selector = format!(
-            "{}={},{}={}",
-            MANAGED_BY.0, MANAGED_BY.1, FORMAT_VERSION.0, FORMAT_VERSION.1
-        );
+        let selector = report_selector();
         let (mut archive, mut reader) = (Archive::default(), Reader::default());
         for collection in collections {
             let fault =

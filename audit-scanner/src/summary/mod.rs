@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wasmgate_api::text::{one_line, shorten};
 
-pub(crate) use publish::publish;
+pub(crate) use publish::{config_map_name, publish};
 
 use crate::findings::{Counts, CountsByName, Gap, worst_first};
 use crate::options::{Extent, Options};

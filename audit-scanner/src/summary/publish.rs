@@ -26,11 +26,7 @@ pub(crate) async fn publish(
             namespace,
         },
     };
-    // A look at one corner must not pass for the state of the cluster.
-    let name = match options.coverage.extent {
-        Extent::Everything => "audit-scanner-summary",
-        Extent::ClusterScoped | Extent::Namespace(_) => "audit-scanner-summary-partial",
-    };
+    let name = config_map_name(options);
     let shard = options.coverage.shard;
     let outcome = match shard.count {
         1 => maps.write(name, summary, &Value::Null).await,
@@ -45,6 +41,14 @@ pub(crate) async fn publish(
             maps.collection.explain(verb, &error),
         )
     })
+}
+
+/// A look at one corner must not pass for the state of the cluster.
+pub(crate) fn config_map_name(options: &Options) -> &'static str {
+    match options.coverage.extent {
+        Extent::Everything => "audit-scanner-summary",
+        Extent::ClusterScoped | Extent::Namespace(_) => "audit-scanner-summary-partial",
+    }
 }
 
 struct ConfigMaps<'a> {

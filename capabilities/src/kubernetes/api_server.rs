@@ -12,9 +12,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use url::form_urlencoded;
+use wasmgate_api::access::{self, Right, Rights};
 
 use super::kind::{Kind, group_path, segment};
 use super::object::Object;
+use super::refusals::Refusals;
 use crate::call::AccessReview;
 
 const REQUESTS_AT_ONCE: usize = 32;
@@ -73,6 +75,7 @@ pub(crate) struct Scope {
 pub(crate) struct ApiServer {
     client: kube::Client,
     requests: Arc<Semaphore>,
+    pub(crate) refusals: Arc<Refusals>,
     pub(crate) max_bytes: usize,
 }
 
@@ -81,6 +84,7 @@ impl ApiServer {
         Self {
             client,
             requests: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
+            refusals: Arc::default(),
             max_bytes,
         }
     }
@@ -121,7 +125,8 @@ impl ApiServer {
         name: &str,
     ) -> Result<Option<String>, Error> {
         let path = format!("{}/{}", kind.path(namespace)?, segment(name)?);
-        match self.fetch(&path, None, || read_rule(kind, namespace)).await {
+        let rule = || self.refused_read(kind, namespace, "get");
+        match self.fetch(&path, None, rule).await {
             Err(Error::Status { code: 404, .. }) => Ok(None),
             reply => Ok(Some(
                 serde_json::from_slice::<&RawValue>(&reply?)?
@@ -148,7 +153,7 @@ impl ApiServer {
             ];
             let path = with_query(&kind.path(namespace)?, &parameters);
             let body = self
-                .fetch(&path, None, || read_rule(kind, namespace))
+                .fetch(&path, None, || self.refused_read(kind, namespace, "list"))
                 .await?;
             let kind = kind.clone();
             let (page, metadata) = tokio::task::spawn_blocking(move || read_page(&kind, &body))
@@ -181,7 +186,8 @@ impl ApiServer {
             ("timeoutSeconds", &period.as_secs().to_string()),
         ];
         let path = with_query(&kind.path(None)?, &parameters);
-        self.send(&path, None, || read_rule(kind, None)).await
+        self.send(&path, None, || self.refused_read(kind, None, "watch"))
+            .await
     }
 
     pub(crate) async fn review(&self, review: &AccessReview) -> Result<Value, Error> {
@@ -191,12 +197,36 @@ impl ApiServer {
             "spec": review.spec(),
         });
         let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-        let rule = || rule("authorization.k8s.io", "subjectaccessreviews", &["create"]);
+        let rule = || {
+            let (group, resource) = ("authorization.k8s.io", "subjectaccessreviews");
+            self.refusals
+                .note(Right::each(None, group, resource, "create"));
+            rule(group, resource, &["create"])
+        };
         let mut reply: Value = serde_json::from_slice(&self.fetch(path, Some(&body), rule).await?)?;
         match reply.get_mut("status") {
             Some(status) if status["allowed"].is_boolean() => Ok(status.take()),
             _ => Err("the SubjectAccessReview has no status".to_owned().into()),
         }
+    }
+
+    /// Those of `needed`, and of the rights that were refused of late, that we lack.
+    pub(crate) async fn missing(&self, mut needed: Rights) -> Result<Rights, Error> {
+        needed.extend(self.refusals.recent());
+        let post = |path: String, review: Value| async move {
+            let rule = || "of the ClusterRole system:basic-user".to_owned();
+            Ok(serde_json::from_slice(
+                &self.fetch(&path, Some(&review), rule).await?,
+            )?)
+        };
+        access::missing(&needed, post).await
+    }
+
+    /// Notes a 403, and gives the rule that would have prevented it.
+    fn refused_read(&self, kind: &Kind, namespace: Option<&str>, verb: &str) -> String {
+        self.refusals
+            .note(Right::each(None, kind.group(), &kind.plural, verb));
+        read_rule(kind, namespace)
     }
 
     async fn fetch(

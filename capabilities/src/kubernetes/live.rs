@@ -26,7 +26,7 @@ const PATIENCE_FOR_ALL: Duration = Duration::from_secs(15);
 const MAX_WATCHES: usize = 1024;
 
 pub(crate) struct Live {
-    api: ApiServer,
+    pub(crate) api: ApiServer,
     max_staleness: Duration,
     /// Watches run here, whichever runtime the first query came from.
     runtime: Option<Handle>,
@@ -195,7 +195,7 @@ impl Live {
         Ok(running.watch.clone())
     }
 
-    async fn discover(&self, api_version: &str, kind: &str) -> Result<Kind, String> {
+    pub(crate) async fn discover(&self, api_version: &str, kind: &str) -> Result<Kind, String> {
         let group = self.groups.get(&api_version, || {
             let (api, api_version) = (self.api.clone(), api_version.to_owned());
             async move {

@@ -6,6 +6,7 @@ mod kind;
 mod live;
 mod mask;
 mod object;
+mod refusals;
 mod selector;
 mod store;
 #[cfg(test)]

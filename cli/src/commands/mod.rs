@@ -6,6 +6,7 @@ mod author;
 mod check;
 mod controller;
 mod housekeeping;
+mod operate;
 mod run;
 mod serve;
 pub(crate) mod store;
@@ -38,6 +39,8 @@ enum Command {
     Controller(controller::Command),
     #[command(flatten)]
     Audit(audit::Command),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Evaluate one request against a policy, or against a file of policy resources
     Run(run::Run),
     /// Time a policy on one request
@@ -87,6 +90,7 @@ impl Cli {
             Command::Serve(command) => command.run().await.map(done),
             Command::Controller(command) => command.run().await,
             Command::Audit(command) => command.run().await,
+            Command::Operate(command) => command.run().await,
             Command::Run(command) => command.run().await.map(done),
             Command::Bench(command) => command.run().await.map(done),
             Command::Check(command) => command.run().await,

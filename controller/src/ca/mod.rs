@@ -6,6 +6,7 @@
 
 mod apply;
 mod bundle;
+mod chain;
 mod notice;
 mod observe;
 mod pace;
@@ -30,8 +31,10 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use self::apply::Writer;
+pub use self::chain::{ChainFault, Served};
 use self::observe::Observer;
 use self::subject::Subject;
+use crate::rights::log_failure;
 
 /// Selects the webhook configurations that must trust a CA before it signs anything.
 pub const WEBHOOK_SELECTOR: &str = "app.kubernetes.io/managed-by=wasmgate-controller";
@@ -143,7 +146,7 @@ impl Certificates {
                         publish(&self.identity, Arc::new(identity));
                     }
                 }
-                Err(error) => tracing::warn!(%error, "cannot watch the controller's certificate"),
+                Err(error) => log_failure("cannot watch the controller's certificate", &error),
             }
         }
     }
@@ -158,7 +161,7 @@ impl Certificates {
             let pause = match pass.await.unwrap_or(Err(apply::Error::TimedOut)) {
                 Ok(pause) => pause,
                 Err(error) => {
-                    tracing::warn!(%error, "cannot reconcile the certificates; trying again");
+                    log_failure("cannot reconcile the certificates; trying again", &error);
                     RETRY
                 }
             };

@@ -24,6 +24,7 @@ use super::plan::{Leaf, Observed, Replica};
 use super::subject::Subject;
 use super::x509::{Certificate, Pair};
 use super::{CA_SECRET, Options, WEBHOOK_SELECTOR, probe, secret};
+use crate::rights::log_failure;
 
 pub(super) const NUDGED: &str = "wasmgate.dev/certificate-refresh";
 const SERVER_LABEL: &str = "kubewarden/policy-server";
@@ -264,7 +265,7 @@ impl Watches {
                 match event {
                     Ok(_) => changed.notify_one(),
                     Err(error) => {
-                        tracing::warn!(%error, "cannot watch {name} for the certificates")
+                        log_failure(&format!("cannot watch {name} for the certificates"), &error)
                     }
                 }
                 std::future::ready(())

@@ -1,6 +1,6 @@
 //! Sees which certificate a replica serves, the way an API server would: by a handshake.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,38 +8,57 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::x509::Certificate;
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// `None` if no handshake took place.
 pub(super) async fn served_by(address: SocketAddr) -> Option<Certificate> {
-    let handshake = tokio::task::spawn_blocking(move || handshake(address));
-    tokio::time::timeout(TIMEOUT * 2, handshake)
-        .await
-        .ok()?
-        .ok()?
+    let connect = tokio::time::timeout(TIMEOUT, TcpStream::connect(address));
+    handshake(connect.await.ok()?.ok()?).await.ok()
 }
 
-fn handshake(address: SocketAddr) -> Option<Certificate> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()
-        .ok()?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyIssuer(provider)))
-        .with_no_client_auth();
-    let mut tls = ClientConnection::new(Arc::new(config), address.ip().into()).ok()?;
-    let mut socket = TcpStream::connect_timeout(&address, TIMEOUT).ok()?;
-    socket.set_read_timeout(Some(TIMEOUT)).ok()?;
-    socket.set_write_timeout(Some(TIMEOUT)).ok()?;
-    // A server that demands a client certificate has shown its own by the time it refuses us.
-    if tls.complete_io(&mut socket).is_ok() {
-        tls.send_close_notify();
-        let _ = tls.write_tls(&mut socket);
-    }
-    Certificate::from_der(tls.peer_certificates()?.first()?.clone().into_owned())
+/// The certificate that the other end of `stream` serves.
+pub(super) async fn handshake(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+) -> Result<Certificate, String> {
+    let begin = async {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(AnyIssuer(provider)))
+            .with_no_client_auth();
+        let mut tls = ClientConnection::new(Arc::new(config), IpAddr::from([0; 4]).into())?;
+        // Left unfinished, so that a server which demands a client certificate counts no failure.
+        loop {
+            if let Some([leaf, ..]) = tls.peer_certificates() {
+                return Certificate::from_der(leaf.clone().into_owned())
+                    .ok_or_else(|| "its certificate does not parse".into());
+            }
+            let mut bytes = Vec::with_capacity(4096);
+            while tls.wants_write() {
+                tls.write_tls(&mut bytes)?;
+            }
+            stream.write_all(&bytes).await?;
+            bytes.clear();
+            if stream.read_buf(&mut bytes).await? == 0 {
+                return Err("it closed the connection".into());
+            }
+            let mut unread = &bytes[..];
+            while !unread.is_empty() && tls.read_tls(&mut unread)? > 0 {
+                tls.process_new_packets()?;
+            }
+        }
+    };
+    let ended: Result<Result<_, Box<dyn std::error::Error + Send + Sync>>, _> =
+        tokio::time::timeout(TIMEOUT, begin).await;
+    ended
+        .map_err(|_| format!("no answer in {TIMEOUT:?}"))?
+        .map_err(|error| error.to_string())
 }
 
 /// The point is to see bad certificates too. Nothing is sent over these connections.

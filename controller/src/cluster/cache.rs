@@ -14,6 +14,7 @@ use wasmgate_api::crd::Kind;
 
 use super::{Cluster, Resource};
 use crate::names::{SERVER_LABEL, meta};
+use crate::rights::log_failure;
 
 const SHORTEST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -67,7 +68,16 @@ impl Cache {
 
     /// Until then, a missing object may only be one that has not arrived.
     pub(crate) fn is_complete(&self) -> bool {
-        self.stores().len() == Kind::ALL.len() + ACROSS_THE_CLUSTER.len() + IN_OUR_NAMESPACE.len()
+        // Policies are looked after even where exceptions cannot be read.
+        let stores = self.stores();
+        let needed = stores
+            .keys()
+            .filter(|resource| **resource != Resource::Exception);
+        needed.count() == Kind::ALL.len() + ACROSS_THE_CLUSTER.len() + IN_OUR_NAMESPACE.len()
+    }
+
+    pub(crate) fn has(&self, resource: Resource) -> bool {
+        self.stores().contains_key(&resource)
     }
 
     pub(crate) fn get(
@@ -144,7 +154,8 @@ impl Cluster {
         let everywhere = Kind::ALL
             .map(Resource::Custom)
             .into_iter()
-            .chain(ACROSS_THE_CLUSTER);
+            .chain(ACROSS_THE_CLUSTER)
+            .chain([Resource::Exception]);
         let watches = everywhere
             .map(|resource| (resource, None))
             .chain(IN_OUR_NAMESPACE.map(|resource| (resource, Some(namespace))));
@@ -188,10 +199,9 @@ impl Cluster {
                 Err(error) => {
                     let error = error.to_string();
                     if error != last_error {
-                        tracing::warn!(
-                            resource = resource.plural(),
-                            error,
-                            "cannot watch; trying again"
+                        log_failure(
+                            &format!("cannot watch {}; trying again", resource.plural()),
+                            &error,
                         );
                     }
                     last_error = error;

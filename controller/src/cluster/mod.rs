@@ -65,6 +65,17 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// Posts a question about our own rights.
+    pub(crate) async fn review(&self, path: String, review: Value) -> Result<Value, Error> {
+        let action = "review access".to_owned();
+        self.send(action, Method::POST, path, JSON, Some(&review))
+            .await
+    }
+
     pub(crate) async fn get(
         &self,
         resource: Resource,

@@ -1,11 +1,12 @@
 //! The kinds of object that the controller reads or writes.
 
 use kube::core::ApiResource;
-use wasmgate_api::crd::{GROUP, Kind};
+use wasmgate_api::crd::{GROUP, Kind, PolicyException};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Custom(Kind),
+    Exception,
     ValidatingWebhooks,
     MutatingWebhooks,
     ConfigMap,
@@ -16,6 +17,12 @@ pub(crate) enum Resource {
     Event,
     Lease,
     Secret,
+}
+
+impl From<Kind> for Resource {
+    fn from(kind: Kind) -> Self {
+        Self::Custom(kind)
+    }
 }
 
 impl Resource {
@@ -32,6 +39,11 @@ impl Resource {
         const ADMISSION: &str = "admissionregistration.k8s.io";
         match self {
             Self::Custom(kind) => (GROUP, kind.name(), kind.plural()),
+            Self::Exception => (
+                PolicyException::GROUP,
+                PolicyException::KIND,
+                PolicyException::PLURAL,
+            ),
             Self::ValidatingWebhooks => (
                 ADMISSION,
                 "ValidatingWebhookConfiguration",

@@ -1,5 +1,6 @@
 //! What a server's replicas say that they serve.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use wasmgate_api::config::Mode;
@@ -90,13 +91,26 @@ impl Fleet {
     }
 
     pub(super) fn serves_set(&self, name: &str) -> bool {
-        let has_it = |replica: &Replica| {
-            replica
-                .report
-                .as_ref()
-                .is_some_and(|report| report.sets.contains_key(name))
-        };
-        self.ready() > 0 && self.taking_traffic().all(has_it)
+        self.all_report(|report| report.sets.contains_key(name))
+    }
+
+    /// Whether it is true of every replica that can take traffic, at least one.
+    pub(crate) fn all_report(&self, holds: impl Fn(&ServerStatus) -> bool) -> bool {
+        let says_so = |replica: &Replica| replica.report.as_deref().is_some_and(&holds);
+        self.ready() > 0 && self.taking_traffic().all(says_so)
+    }
+
+    /// The RBAC rules that replicas lack: for one policy, or for anything.
+    pub(crate) fn missing_rights(&self, id: Option<&str>) -> Vec<&str> {
+        let reports = self
+            .taking_traffic()
+            .filter_map(|replica| replica.report.as_deref());
+        let lists = reports.filter_map(|report| match id {
+            Some(id) => Some(&report.policies.get(id)?.missing_rights),
+            None => Some(&report.missing_rights),
+        });
+        let rules: BTreeSet<_> = lists.flatten().map(String::as_str).collect();
+        rules.into_iter().collect()
     }
 
     /// The modules of the first replica that has loaded this revision.

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use wasmgate_api::config::FailurePolicy;
 use wasmgate_api::crd::Metadata;
+use wasmgate_api::suspension;
 
 use super::live::{HANDOVER, set_of};
 use super::render::{configuration, hook_name, validating_name};
 use super::sets::Group;
-use super::{Fleet, Ledger, LiveHooks, Millis, Site, Wanted};
+use super::{Fleet, Ledger, LiveHooks, Millis, Site, Wanted, instant};
 use crate::names::items;
 use crate::subset::is_subset;
 
@@ -29,6 +30,7 @@ struct Planner<'a> {
     server: &'a Metadata,
     site: &'a Site<'a>,
     ledger: &'a Ledger,
+    fleet: &'a Fleet,
     live: &'a LiveHooks,
     now: Millis,
     /// Policies that were enforced, but of which the ledger has no good revision.
@@ -63,6 +65,7 @@ pub(crate) fn plan_hooks(
         server,
         site,
         ledger,
+        fleet,
         live,
         now,
         lost: lost.map(|policy| policy.id.as_str()).collect(),
@@ -72,15 +75,15 @@ pub(crate) fn plan_hooks(
             .collect(),
         chosen: BTreeMap::new(),
     };
-    let mut changes = planner.validating(fleet);
+    let mut changes = planner.validating();
     changes.extend(planner.mutating());
     changes.sort_by_key(|change| change.object.is_none());
     changes
 }
 
 impl<'a> Planner<'a> {
-    fn validating(&mut self, fleet: &Fleet) -> Vec<Change> {
-        let mut configurations = self.place_groups(fleet);
+    fn validating(&mut self) -> Vec<Change> {
+        let mut configurations = self.place_groups();
         let mut placed: BTreeSet<_> = self.chosen.values().map(|(set, _)| *set).collect();
         for (home, hook) in self.live.validating_hooks() {
             let hooks = configurations.entry(home.to_owned()).or_default();
@@ -117,7 +120,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A hook stays in the configuration that it is in, where one write swaps its member list.
-    fn place_groups(&mut self, fleet: &Fleet) -> BTreeMap<String, Vec<Value>> {
+    fn place_groups(&mut self) -> BTreeMap<String, Vec<Value>> {
         let ledger = self.ledger;
         let home_of_key: BTreeMap<_, _> = self
             .homes
@@ -127,7 +130,7 @@ impl<'a> Planner<'a> {
         let mut sizes: Option<BTreeMap<String, usize>> = None;
         let mut configurations = BTreeMap::<_, Vec<_>>::new();
         for group in ledger.groups() {
-            let Some(set) = self.choose_set(&group, fleet) else {
+            let Some(set) = self.choose_set(&group) else {
                 continue;
             };
             let hook = self.site.set_hook(
@@ -158,10 +161,10 @@ impl<'a> Planner<'a> {
     }
 
     /// The group's own set if it is served. Otherwise the one that covers most of the group.
-    fn choose_set(&self, group: &Group<'_>, fleet: &Fleet) -> Option<&'a str> {
+    fn choose_set(&self, group: &Group<'_>) -> Option<&'a str> {
         let is_live = |name: &str| self.homes.contains_key(name);
         let sets = &self.ledger.sets;
-        let served = |name: &str| sets[name].hooked || fleet.serves_set(name);
+        let served = |name: &str| sets[name].hooked || self.fleet.serves_set(name);
         if let Some((name, _)) = sets
             .get_key_value(&group.set_name())
             .filter(|(name, _)| served(name))
@@ -285,7 +288,31 @@ impl<'a> Planner<'a> {
         hook
     }
 
-    fn change(&self, mutating: bool, name: &str, object: Option<Value>) -> Option<Change> {
+    /// `id` is the name of the configuration, which is a mutating policy's id.
+    fn follow_suspensions(&self, hook: &mut Value, mutating: bool, id: &str) {
+        let own = [id.to_owned()];
+        let members = match mutating {
+            true => Some(&own[..]),
+            false => set_of(hook).and_then(|set| Some(&self.ledger.sets.get(set)?.members[..])),
+        };
+        let is_skipped = |id: &str| {
+            self.fleet
+                .all_report(|report| report.suspensions.contains_key(id))
+        };
+        let off = self
+            .live
+            .suspensions
+            .switches_off(members, is_skipped, instant(self.now));
+        suspension::switch(hook, off);
+    }
+
+    fn change(&self, mutating: bool, name: &str, mut object: Option<Value>) -> Option<Change> {
+        let hooks = object
+            .as_mut()
+            .and_then(|object| object["webhooks"].as_array_mut());
+        for hook in hooks.into_iter().flatten() {
+            self.follow_suspensions(hook, mutating, name);
+        }
         let live = match mutating {
             true => self.live.mutating.get(name),
             false => self.live.validating.get(name),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
+use wasmgate_api::suspension::{self, Record};
 
 use super::render::{HOOK_ANNOTATION, SET_PATH, validating_name};
 use super::sets::SetRecord;
@@ -23,6 +24,8 @@ pub(crate) struct LiveHooks {
     pub(super) mutating: BTreeMap<String, Arc<Value>>,
     /// The names of mutating configurations that another server has yet to give up.
     pub(super) taken: BTreeSet<String>,
+    /// What the admin has suspended, on any server.
+    pub suspensions: Record,
     /// When we added each set or mutating policy, if that was a moment ago.
     added_at: BTreeMap<String, Millis>,
 }
@@ -98,7 +101,27 @@ impl LiveHooks {
             .added_at
             .values()
             .flat_map(|at| [at + ANNOUNCEMENT, at + HANDOVER]);
-        deadlines.filter(|at| *at > now).min()
+        let ends = self
+            .suspensions
+            .suspensions
+            .iter()
+            .map(|each| each.until.as_millisecond());
+        deadlines.chain(ends).filter(|at| *at > now).min()
+    }
+
+    /// The sets and mutating policies whose hooks a suspension has switched off.
+    pub(crate) fn switched_off(&self) -> BTreeSet<&str> {
+        let sets = self
+            .validating_hooks()
+            .filter_map(|(_, hook)| Some((set_of(hook)?, hook)));
+        let mutating = self
+            .mutating
+            .iter()
+            .map(|(id, object)| (id.as_str(), &object["webhooks"][0]));
+        let off = sets
+            .chain(mutating)
+            .filter(|(_, hook)| suspension::is_switched_off(hook));
+        off.map(|(target, _)| target).collect()
     }
 
     /// Each validating hook, with the name of its configuration.

@@ -31,8 +31,12 @@ pub(crate) use live::LiveHooks;
 pub(crate) use render::{Site, configuration_metadata, trial_configuration};
 pub(crate) use room::SHARDS;
 pub(crate) use shards::{POLICIES_KEY, shard_name};
-pub(crate) use status::{Standing, is_current, without_server};
+pub(crate) use status::{SUSPENDED, Standing, is_current, without_server};
 pub(crate) use wanted::{Obstacle, Wanted};
 
 /// Milliseconds since 1970.
 pub(crate) type Millis = i64;
+
+fn instant(millis: Millis) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(millis).unwrap_or_default()
+}

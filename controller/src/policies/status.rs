@@ -1,16 +1,19 @@
 //! A policy's status, from what is seen in the replicas and the webhooks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wasmgate_api::crd::{Phase, PolicyStatus, StatusCondition};
 use wasmgate_api::matching::exemption_condition;
 
 use super::live::{ANNOUNCEMENT, Membership};
 use super::wanted::Revision;
-use super::{Fleet, Ledger, LiveHooks, Millis, Obstacle, Wanted};
+use super::{Fleet, Ledger, LiveHooks, Millis, Obstacle, Wanted, instant};
 use crate::conditions::{Conditions, PROGRESSING, READY, find};
 
 const LOAD_FAILED: &str = "LoadFailed";
+const NO_READY_REPLICA: &str = "NoReadyReplica";
+/// The condition that a policy has while a suspension keeps it from being enforced.
+pub(crate) const SUSPENDED: &str = "Suspended";
 
 /// Everything known about one server's policies at one moment.
 pub(crate) struct Standing<'a> {
@@ -21,6 +24,7 @@ pub(crate) struct Standing<'a> {
     /// Why a ConfigMap or a webhook configuration could not be written.
     write_error: Option<&'a str>,
     memberships: BTreeMap<String, Vec<Membership>>,
+    switched_off: BTreeSet<&'a str>,
     /// Hooks from a lost ledger, whose members we cannot tell.
     has_unknown_hooks: bool,
     now: Millis,
@@ -61,6 +65,7 @@ impl<'a> Standing<'a> {
             obstacles,
             write_error,
             memberships,
+            switched_off: live.switched_off(),
             has_unknown_hooks: live
                 .set_names()
                 .iter()
@@ -70,6 +75,49 @@ impl<'a> Standing<'a> {
     }
 
     pub(crate) fn status(&self, policy: &Wanted, before: &PolicyStatus) -> PolicyStatus {
+        let suspension = self.suspension(&policy.id);
+        let mut status = self.enforcement(policy, before, suspension.clone());
+        status
+            .conditions
+            .retain(|condition| condition.name != SUSPENDED);
+        if let Some(Obstacle { reason, message }) = suspension {
+            let conditions = self.conditions(policy, before);
+            status
+                .conditions
+                .push(conditions.make(SUSPENDED, true, reason, &message));
+        }
+        status
+    }
+
+    fn conditions<'b>(&self, policy: &Wanted, before: &'b PolicyStatus) -> Conditions<'b> {
+        Conditions {
+            before: &before.conditions,
+            generation: policy.generation,
+            now: self.now,
+        }
+    }
+
+    fn suspension(&self, id: &str) -> Option<Obstacle> {
+        if let Some(suspension) = self.live.suspensions.of(id, instant(self.now)) {
+            return Some(Obstacle::new(SUSPENDED, suspension.to_string()));
+        }
+        let mut hooks = self.memberships.get(id)?.iter();
+        hooks
+            .any(|hook| self.switched_off.contains(hook.target.as_str()))
+            .then(|| {
+                Obstacle::new(
+                    "HookSuspended",
+                    "its webhook is switched off, because a suspended policy shares it",
+                )
+            })
+    }
+
+    fn enforcement(
+        &self,
+        policy: &Wanted,
+        before: &PolicyStatus,
+        suspension: Option<Obstacle>,
+    ) -> PolicyStatus {
         let mut status = PolicyStatus {
             id: Some(policy.id.clone()),
             mode: Some("unknown".to_owned()),
@@ -99,7 +147,10 @@ impl<'a> Standing<'a> {
             _ => Phase::Pending,
         };
 
-        let obstacle = self.obstacle(policy, hooked);
+        let obstacle = match self.obstacle(policy, hooked) {
+            Some(obstacle) if obstacle.reason == NO_READY_REPLICA => suspension.or(Some(obstacle)),
+            obstacle => obstacle.or(suspension),
+        };
         let waiting = obstacle
             .as_ref()
             .is_some_and(|obstacle| obstacle.reason == PROGRESSING);
@@ -108,11 +159,7 @@ impl<'a> Standing<'a> {
             status.conditions.clone_from(&before.conditions);
             return status;
         }
-        let conditions = Conditions {
-            before: &before.conditions,
-            generation: policy.generation,
-            now: self.now,
-        };
+        let conditions = self.conditions(policy, before);
         let configured = !self.obstacles.contains_key(&policy.id);
         status.conditions = match obstacle {
             None => all_conditions(
@@ -198,7 +245,7 @@ impl<'a> Standing<'a> {
         if self.fleet.ready() == 0 {
             // For a policy that has never run, this is an ordinary part of starting.
             let reason = if policy.was_enforced {
-                "NoReadyReplica"
+                NO_READY_REPLICA
             } else {
                 PROGRESSING
             };
@@ -218,6 +265,13 @@ impl<'a> Standing<'a> {
             };
             return Some(Obstacle::new(PROGRESSING, message));
         };
+        let rules = self.fleet.missing_rights(Some(id)).join(" and ");
+        if !rules.is_empty() {
+            let message = format!(
+                "its lookups fail; give the server's service account the RBAC rule {rules}"
+            );
+            return Some(Obstacle::new("PermissionMissing", message));
+        }
         self.fleet.defector(id, good).map(|replica| {
             let cause = self
                 .fleet

@@ -3,6 +3,7 @@
 
 mod adoption;
 mod defaults;
+mod exceptions;
 mod nudges;
 mod outbox;
 mod replicas;
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::Instrument;
 use wasmgate_api::crd::{Kind, Phase, Policy, PolicyServer, PolicyStatus};
+use wasmgate_api::suspension::{self, Record};
 
 pub(crate) use self::adoption::{finalizer_patch, is_inherited};
 pub(crate) use self::defaults::DEFAULT_KINDS;
@@ -29,11 +31,14 @@ use self::writer::Writer;
 use crate::Settings;
 use crate::ca::{Certificates, Identity, Trust};
 use crate::cluster::{Cluster, Resource};
+use crate::exceptions::Docket;
 use crate::metrics::Metrics;
 use crate::names::{CONTROLLER, MANAGED_BY, SERVER_LABEL, label, meta};
-use crate::policies::{Millis, is_current, without_server};
+use crate::policies::{Fleet, Millis, is_current, without_server};
+use crate::rights::{Lack, log_failure};
 use crate::web::own_webhook;
 
+const AUDIT_SUMMARY: &str = "audit-scanner-summary";
 /// The longest pause, after which failed writes are tried again.
 const TICK: Millis = 2_000;
 /// Lets a burst of changes cause one pass.
@@ -51,8 +56,13 @@ struct Pass<'a> {
     trust: Option<&'a Trust>,
     identity: &'a watch::Receiver<Option<Arc<Identity>>>,
     writer: &'a mut Writer,
+    /// The RBAC rules that the controller lacks.
+    lack: Vec<String>,
+    docket: &'a mut Option<Arc<Docket>>,
+    suspensions: Record,
     letters: Vec<Letter>,
-    ready_replicas: Vec<(String, usize)>,
+    /// By the server's name.
+    fleets: BTreeMap<String, Fleet>,
 }
 
 struct PolicyObject {
@@ -70,11 +80,12 @@ pub(crate) async fn lead(
     settings: &Settings,
     certificates: &Certificates,
     metrics: &Metrics,
+    lack: &Lack,
 ) {
     let outbox = Outbox::default();
     tokio::join!(
         outbox.deliver(cluster),
-        reconcile(cluster, settings, certificates, metrics, &outbox)
+        reconcile(cluster, settings, certificates, metrics, lack, &outbox)
     );
 }
 
@@ -83,36 +94,48 @@ async fn reconcile(
     settings: &Settings,
     certificates: &Certificates,
     metrics: &Metrics,
+    lack: &Lack,
     outbox: &Outbox,
 ) {
     let (mut trust, identity) = (certificates.trust(), certificates.identity());
     let mut writer = Writer::new(cluster.clone());
     let mut servers = BTreeMap::new();
+    let mut docket = None;
     let mut known_problems = Vec::new();
     loop {
         let (began, began_at) = (Instant::now(), now());
         let current_trust = trust.borrow_and_update().clone();
         if cluster.cache.is_complete() {
+            let lack = lack.borrow().clone();
             let mut pass = Pass {
                 cluster,
                 settings,
                 trust: current_trust.as_ref(),
                 identity: &identity,
                 writer: &mut writer,
+                lack,
+                docket: &mut docket,
+                suspensions: Record::default(),
                 letters: Vec::new(),
-                ready_replicas: Vec::new(),
+                fleets: BTreeMap::new(),
             };
             let problems = pass
                 .run(&mut servers, metrics)
                 .instrument(tracing::info_span!("reconcile"))
                 .await;
-            metrics.passed(began.elapsed(), &pass.ready_replicas, pass.trust);
+            metrics.passed(began.elapsed(), &pass.fleets, pass.trust);
+            metrics.exceptions(pass.docket.iter().flat_map(|docket| docket.expiries()));
+            metrics.audited(cluster.cache.get(
+                Resource::ConfigMap,
+                &settings.namespace,
+                AUDIT_SUMMARY,
+            ));
             outbox.post(pass.letters);
             for problem in problems
                 .iter()
                 .filter(|problem| !known_problems.contains(*problem))
             {
-                tracing::warn!(problem, "not reconciled");
+                log_failure("not reconciled", problem);
             }
             known_problems = problems;
             writer.forget_old_attempts();
@@ -138,6 +161,16 @@ impl Pass<'_> {
         metrics: &Metrics,
     ) -> Vec<String> {
         let mut problems = defaults::reconcile(self).await;
+        self.read_exceptions();
+        let stored = self.cluster.cache.get(
+            Resource::ConfigMap,
+            &self.settings.namespace,
+            suspension::CONFIG_MAP,
+        );
+        match Record::stored_in(&stored.unwrap_or_default()) {
+            Ok(record) => self.suspensions = record,
+            Err(problem) => problems.push(problem),
+        }
         let mut policies = self.policies_by_server();
         let objects = self.surviving(Kind::PolicyServer);
         states.retain(|uid, _| objects.iter().any(|object| meta(object, "uid") == uid));
@@ -174,6 +207,7 @@ impl Pass<'_> {
         }
         let policies: Vec<_> = policies.into_values().flatten().collect();
         problems.extend(self.tidy_webhooks(&servers, &policies).await);
+        self.report_on_exceptions(&policies);
         self.letters
             .extend(policies.iter().filter_map(PolicyObject::letter));
         metrics.policies(policies.iter().map(|policy| {
@@ -248,7 +282,7 @@ impl Pass<'_> {
             }
         }
         if let Some(trust) = self.trust {
-            let wanted = own_webhook(self.settings, &trust.bundle);
+            let wanted = own_webhook(self.settings, &trust.bundle, servers);
             let live = self
                 .cluster
                 .cache

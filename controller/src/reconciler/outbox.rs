@@ -14,6 +14,7 @@ use wasmgate_api::crd::{Kind, StatusCondition};
 use crate::cluster::{Cluster, Patch, Resource, status_patch};
 use crate::conditions::{PROGRESSING, READY, find};
 use crate::names::{CONTROLLER, meta};
+use crate::rights::log_failure;
 
 const WORKERS: usize = 8;
 /// One tenant's slow webhook can occupy no more than this many of the workers.
@@ -22,7 +23,7 @@ const EVENT_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Letter {
-    kind: Kind,
+    resource: Resource,
     object: Arc<Value>,
     method: Patch,
     patch: Value,
@@ -51,17 +52,32 @@ impl Notice {
             message: ready.message.clone(),
         })
     }
+
+    /// An Event for the condition `name`, if it has turned false or has recovered.
+    pub(super) fn of_flip(
+        name: &str,
+        before: &[StatusCondition],
+        after: &[StatusCondition],
+    ) -> Option<Self> {
+        let held = find(before, name).is_none_or(StatusCondition::is_true);
+        let flipped = find(after, name).filter(|now| now.is_true() != held)?;
+        Some(Self {
+            warning: held,
+            reason: flipped.reason.clone(),
+            message: flipped.message.clone(),
+        })
+    }
 }
 
 impl Letter {
     pub(super) fn status(
-        kind: Kind,
+        resource: impl Into<Resource>,
         object: &Arc<Value>,
         status: Value,
         events: Vec<Notice>,
     ) -> Self {
         Self {
-            kind,
+            resource: resource.into(),
             object: object.clone(),
             method: Patch::Status,
             patch: status_patch(object, status),
@@ -71,7 +87,7 @@ impl Letter {
 
     pub(super) fn merge(kind: Kind, object: &Arc<Value>, patch: Value) -> Self {
         Self {
-            kind,
+            resource: kind.into(),
             object: object.clone(),
             method: Patch::Merge,
             patch,
@@ -150,7 +166,7 @@ impl Outbox {
     }
 
     async fn send(&self, cluster: &Cluster, letter: &Letter) {
-        let (resource, object) = (Resource::Custom(letter.kind), &letter.object);
+        let (resource, object) = (letter.resource, &letter.object);
         let cached = cluster
             .cache
             .get(resource, meta(object, "namespace"), meta(object, "name"));
@@ -165,7 +181,7 @@ impl Outbox {
         if outcome.is_ok() {
             for notice in &letter.events {
                 let (kind, namespace, name) = (
-                    letter.kind.name(),
+                    resource.kind(),
                     meta(object, "namespace"),
                     meta(object, "name"),
                 );
@@ -207,7 +223,7 @@ impl Outbox {
                 .is_none_or(|at| at.elapsed() > LOG_INTERVAL)
             {
                 state.last_logged = Some(Instant::now());
-                tracing::warn!(error = error.to_string(), "cannot report on a resource");
+                log_failure("cannot report on a resource", &error);
             }
         }
     }

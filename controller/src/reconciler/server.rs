@@ -7,6 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use wasmgate_api::capability::HostCapabilities;
 use wasmgate_api::crd::{Kind, PolicyServer};
+use wasmgate_api::status::ServerStatus;
+use wasmgate_api::suspension::{self, Record};
 
 use super::nudges::Nudges;
 use super::outbox::{Letter, Notice};
@@ -19,7 +21,8 @@ use crate::names::{SERVER_LABEL, fingerprint, label, meta};
 use crate::policies::{
     Fleet, Ledger, LiveHooks, Millis, SHARDS, Site, Standing, Wanted, plan_hooks, shard_name,
 };
-use crate::servers::{Outcomes, SECRET_CONDITION, Workload, server_status};
+use crate::rights::log_failure;
+use crate::servers::{Outcomes, RIGHTS_CONDITION, SECRET_CONDITION, Workload, server_status};
 
 /// What the leader remembers of a server. All of it can be rebuilt from the cluster.
 pub(super) struct ServerState {
@@ -92,9 +95,13 @@ impl ServerState {
         pods.retain(|pod| label(pod, SERVER_LABEL) == Some(&server.metadata.name));
         let fleet = self.replicas.survey(&pods, &workload.host(), now());
         self.observe_hooks(pass, server);
+        self.live.suspensions.clone_from(&pass.suspensions);
         let obstacles = self.ledger.advance(&wanted, &fleet, &self.live, now());
 
-        let mut outcomes = Outcomes::default();
+        let mut outcomes = Outcomes {
+            controller_lacks: pass.lack.clone(),
+            ..Outcomes::default()
+        };
         match self.write_configuration(pass, &workload).await {
             Ok(version) => self.nudge(pass, &pods, &fleet, &version).await,
             Err(error) => outcomes.config_maps = failure(Err(error)),
@@ -124,10 +131,12 @@ impl ServerState {
             .unwrap_or_default();
         let status = server_status(&workload, &outcomes, &deployment, &fleet, at);
         if status != server.status {
-            let events = Vec::from_iter(Notice::of_change(
-                &server.status.conditions,
-                &status.conditions,
-            ));
+            let (before, after) = (&server.status.conditions, &status.conditions);
+            let events = [
+                Notice::of_change(before, after),
+                Notice::of_flip(RIGHTS_CONDITION, before, after),
+            ];
+            let events = events.into_iter().flatten().collect();
             pass.letters.push(Letter::status(
                 Kind::PolicyServer,
                 object,
@@ -135,8 +144,7 @@ impl ServerState {
                 events,
             ));
         }
-        pass.ready_replicas
-            .push((server.metadata.name.clone(), fleet.ready()));
+        pass.fleets.insert(server.metadata.name.clone(), fleet);
     }
 
     /// When to look again even if nothing changes. `since` is the start of the latest pass.
@@ -239,10 +247,27 @@ impl ServerState {
                 }
             }
         }
-        Ok(version.clone())
+        pass.write_exceptions(workload).await?;
+        let exceptions = pass.docket.as_ref().map_or("", |docket| &docket.version);
+        Ok(fingerprint(&format!(
+            "{version}{exceptions}{}",
+            json!(pass.suspensions)
+        )))
     }
 
     async fn nudge(&mut self, pass: &Pass<'_>, pods: &[Arc<Value>], fleet: &Fleet, version: &str) {
+        let running = pass.suspensions.running(jiff::Timestamp::now());
+        let suspended: BTreeMap<_, _> = running
+            .map(|each| (each.policy.clone(), each.until))
+            .collect();
+        let is_behind = |report: &ServerStatus| {
+            self.ledger.is_ahead_of(report)
+                || report.suspensions != suspended
+                || pass
+                    .docket
+                    .as_ref()
+                    .is_some_and(|docket| docket.revisions != report.exceptions)
+        };
         let lags = |name: &str| {
             let replica = fleet
                 .replicas
@@ -250,7 +275,7 @@ impl ServerState {
                 .find(|replica| replica.name == name && replica.silence.is_none());
             replica
                 .and_then(|replica| replica.report.as_ref())
-                .is_some_and(|report| self.ledger.is_ahead_of(report))
+                .is_some_and(|report| is_behind(report))
         };
         let due = self.nudges.due(pods, version, lags, now());
         if !due.is_empty() {
@@ -266,10 +291,7 @@ impl ServerState {
             .filter_map(Result::err)
             .find(|error| !error.is_stale())
         {
-            tracing::warn!(
-                error = error.to_string(),
-                "the change will reach this replica late"
-            );
+            log_failure("the change will reach this replica late", &error);
         }
     }
 
@@ -286,16 +308,32 @@ impl ServerState {
             exempt_namespaces: &pass.settings.exempt_namespaces,
             bundle: &bundle,
         };
+        let plan = |live: &LiveHooks| {
+            plan_hooks(
+                &server.metadata,
+                &site,
+                wanted,
+                &self.ledger,
+                fleet,
+                live,
+                now(),
+            )
+        };
+        let mut changes = plan(&self.live);
+        // A hook can be seen switched off before the suspension behind it is.
+        if !changes.is_empty()
+            && !self.live.switched_off().is_empty()
+            && let Ok(stored) = pass
+                .cluster
+                .get(Resource::ConfigMap, site.namespace, suspension::CONFIG_MAP)
+                .await
+            && let Ok(record) = Record::stored_in(&stored)
+        {
+            self.live.suspensions = record;
+            changes = plan(&self.live);
+        }
         let mut first_failure = None;
-        for change in plan_hooks(
-            &server.metadata,
-            &site,
-            wanted,
-            &self.ledger,
-            fleet,
-            &self.live,
-            now(),
-        ) {
+        for change in changes {
             let resource = Resource::webhooks(change.mutating);
             let result = match &change.object {
                 Some(object) => pass.writer.replace(resource, object).await,

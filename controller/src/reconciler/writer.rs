@@ -10,6 +10,7 @@ use wasmgate_api::crd::Kind;
 use super::adoption;
 use crate::cluster::{Cluster, Error, Resource};
 use crate::names::{fingerprint, meta};
+use crate::rights::log_failure;
 use crate::subset::is_subset;
 
 /// A hash of what we applied, which shows a field that we no longer want.
@@ -154,7 +155,7 @@ impl Writer {
             Ok(_) => tracing::debug!(kind = resource.kind(), name = key.2, "written"),
             Err(error) if error.code == 409 => return Err(error.clone()),
             Err(error) if retry == SHORTEST_RETRY => {
-                tracing::warn!(error = error.to_string(), "write failed; trying again")
+                log_failure("write failed; trying again", error)
             }
             Err(_) => {}
         }

@@ -6,5 +6,5 @@ mod status;
 mod tests;
 mod workload;
 
-pub(crate) use status::{Outcomes, SECRET_CONDITION, server_status};
+pub(crate) use status::{Outcomes, RIGHTS_CONDITION, SECRET_CONDITION, server_status};
 pub(crate) use workload::{Workload, webhook_port};

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use wasmgate_api::suspension;
 
 use super::Workload;
 use super::workload::{SOURCES_KEY, TLS_PORT_NAME};
+use crate::exceptions::{EXCEPTION_SHARDS, exceptions_name};
 use crate::policies::{POLICIES_KEY, SHARDS, shard_name};
 
 /// Long enough for every node to take a terminating pod out of its Service.
@@ -145,19 +147,34 @@ impl Workload<'_> {
     }
 
     fn add_policies(&self, container: &mut Container) {
-        let source = |shard| {
-            let name = shard_name(&self.server.metadata.name, shard);
-            let mut source = config_map(&name, POLICIES_KEY, &format!("policies-{shard:02}.json"));
-            source["configMap"]["optional"] = json!(shard > 0);
-            source
-        };
-        let sources: Vec<_> = (0..SHARDS).map(source).collect();
+        let server = &self.server.metadata.name;
+        let policies = (0..SHARDS).map(|shard| {
+            config_map(
+                &shard_name(server, shard),
+                POLICIES_KEY,
+                &format!("policies-{shard:02}.json"),
+            )
+        });
+        let exceptions = (0..EXCEPTION_SHARDS).map(|shard| {
+            config_map(
+                &exceptions_name(server, shard),
+                POLICIES_KEY,
+                &format!("exceptions-{shard}.json"),
+            )
+        });
+        // Without an ending, it is not taken for a policies file.
+        let suspensions = config_map(suspension::CONFIG_MAP, suspension::KEY, "suspensions");
+        let mut sources: Vec<_> = policies.chain(exceptions).chain([suspensions]).collect();
+        for (index, source) in sources.iter_mut().enumerate() {
+            source["configMap"]["optional"] = json!(index > 0);
+        }
         container.mount(
             "policies",
             "/config",
             json!({"projected": {"sources": sources}}),
         );
         container.set("POLICIES", "/config");
+        container.set("SUSPENSIONS_FILE", "/config/suspensions");
     }
 
     fn add_module_sources(&self, container: &mut Container) {

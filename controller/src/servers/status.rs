@@ -9,6 +9,7 @@ use crate::names::SERVER_LABEL;
 use crate::policies::{Fleet, Millis};
 
 pub(crate) const SECRET_CONDITION: &str = "CertSecretReconciled";
+pub(crate) const RIGHTS_CONDITION: &str = "PermissionsGranted";
 
 /// What went wrong with each derived object, if anything.
 #[derive(Default)]
@@ -19,6 +20,8 @@ pub(crate) struct Outcomes {
     pub deployment: Option<String>,
     pub service: Option<String>,
     pub webhooks: Option<String>,
+    /// RBAC rules.
+    pub controller_lacks: Vec<String>,
 }
 
 pub(crate) fn server_status(
@@ -54,6 +57,28 @@ pub(crate) fn server_status(
         Some(error) => builder.make(name, false, "ReconciliationFailed", error),
         None => builder.make(name, true, "ReconciliationSucceeded", ""),
     }));
+    let lacks = [
+        ("the server", fleet.missing_rights(None).join(" and ")),
+        ("the controller", outcomes.controller_lacks.join(" and ")),
+    ];
+    let lacks = lacks.iter().filter(|(_, rules)| !rules.is_empty());
+    let lacks: Vec<_> = lacks
+        .map(|(who, rules)| format!("{who} lacks the RBAC rule {rules}"))
+        .collect();
+    conditions.push(match lacks.is_empty() {
+        true => builder.make(
+            RIGHTS_CONDITION,
+            true,
+            "PermissionsGranted",
+            "no RBAC rule is missing",
+        ),
+        false => builder.make(
+            RIGHTS_CONDITION,
+            false,
+            "PermissionMissing",
+            &lacks.join("; "),
+        ),
+    });
     if let Some(image) = workload.replaced_image() {
         let message = format!(
             "{image} is Kubewarden's server, so the pods run {}",

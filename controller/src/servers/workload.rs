@@ -8,7 +8,7 @@ use wasmgate_api::crd::PolicyServer;
 
 use crate::ServerSettings;
 use crate::names::{MANAGED_BY, PART_OF, PRODUCT, SERVER_LABEL, fingerprint, items, owned_by};
-use crate::policies::shard_name;
+use crate::policies::{POLICIES_KEY, shard_name};
 use crate::subset::without_nulls;
 
 pub(super) const TLS_PORT_NAME: &str = "https";
@@ -40,6 +40,10 @@ impl Workload<'_> {
         }
         let name = shard_name(&self.server.metadata.name, shard);
         json!({"metadata": self.metadata(&name, self.labels()), "data": data})
+    }
+
+    pub(crate) fn exceptions_config_map(&self, name: &str, file: &str) -> Value {
+        json!({"metadata": self.metadata(name, self.labels()), "data": {POLICIES_KEY: file}})
     }
 
     pub(super) fn sources(&self) -> Option<String> {

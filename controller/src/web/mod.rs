@@ -21,6 +21,7 @@ use tokio::sync::{Semaphore, watch};
 pub(crate) use self::review::own_webhook;
 use crate::ca::Identity;
 use crate::cluster::Cluster;
+use crate::rights::Lack;
 use crate::{Error, Settings};
 
 const MOST_CONNECTIONS: usize = 256;
@@ -34,6 +35,7 @@ pub(crate) struct Web {
     pub cluster: Cluster,
     pub settings: Arc<Settings>,
     pub identity: watch::Receiver<Option<Arc<Identity>>>,
+    pub lack: Lack,
     pub registry: Registry,
     pub tls: tls::Cached,
 }

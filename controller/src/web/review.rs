@@ -1,10 +1,14 @@
 //! The controller's own webhook. It tells at `kubectl apply` what a status would tell a moment
 //! later, and nothing depends on it.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use wasmgate_api::capability::HostCapabilities;
 use wasmgate_api::crd::{GROUP, Kind, Policy, PolicyServer, VERSION};
+use wasmgate_api::matching::NAMESPACE_NAME_LABEL;
+use wasmgate_api::probe;
 
 use super::Web;
 use crate::Settings;
@@ -16,15 +20,51 @@ use crate::servers::Workload;
 
 pub(super) const PATH: &str = "/validate";
 
-pub(crate) fn own_webhook(settings: &Settings, bundle: &str) -> Value {
+/// The hook that checks our resources, and one for each server that only `doctor` sets off.
+pub(crate) fn own_webhook(settings: &Settings, bundle: &str, servers: &BTreeSet<&str>) -> Value {
+    let bundle = BASE64_STANDARD.encode(bundle);
+    let probes = servers
+        .iter()
+        .map(|server| probe_hook(&settings.namespace, server, &bundle));
+    let hooks: Vec<_> = [resources_hook(settings, &bundle)]
+        .into_iter()
+        .chain(probes)
+        .collect();
+    json!({"metadata": configuration_metadata(CONTROLLER), "webhooks": hooks})
+}
+
+fn probe_hook(namespace: &str, server: &str, bundle: &str) -> Value {
+    let (service, path) = (
+        PolicyServer::object_name(server),
+        format!("/{}", probe::ROUTE),
+    );
     json!({
-        "metadata": configuration_metadata(CONTROLLER),
-        "webhooks": [{
+        "name": format!("{server}.probe.wasmgate.dev"),
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {
+            "service": {"namespace": namespace, "name": service, "port": 443, "path": path},
+            "caBundle": bundle,
+        },
+        "rules": [{
+            "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"],
+            "operations": ["CREATE"], "scope": "Namespaced",
+        }],
+        "failurePolicy": "Fail",
+        "timeoutSeconds": 5,
+        "matchPolicy": "Exact",
+        "sideEffects": "None",
+        "namespaceSelector": {"matchLabels": {NAMESPACE_NAME_LABEL: namespace}},
+        "objectSelector": {"matchLabels": {probe::LABEL: server}},
+    })
+}
+
+fn resources_hook(settings: &Settings, bundle: &str) -> Value {
+    json!({
             "name": "resources.wasmgate.dev",
             "admissionReviewVersions": ["v1"],
             "clientConfig": {
                 "service": {"namespace": settings.namespace, "name": settings.webhook_service, "port": 443, "path": PATH},
-                "caBundle": BASE64_STANDARD.encode(bundle),
+                "caBundle": bundle,
             },
             "rules": [{
                 "apiGroups": [GROUP],
@@ -40,7 +80,6 @@ pub(crate) fn own_webhook(settings: &Settings, bundle: &str) -> Value {
             "sideEffects": "None",
             "namespaceSelector": {},
             "objectSelector": {},
-        }],
     })
 }
 
@@ -59,7 +98,12 @@ impl Web {
             None => Ok(Vec::new()),
         };
         let response = match verdict {
-            Ok(warnings) => json!({"uid": request["uid"], "allowed": true, "warnings": warnings}),
+            Ok(mut warnings) => {
+                warnings.extend(self.lack.borrow().iter().take(3).map(|rule| {
+                    format!("this may not take effect, as Wasmgate's controller lacks the RBAC rule {rule}")
+                }));
+                json!({"uid": request["uid"], "allowed": true, "warnings": warnings})
+            }
             Err(message) => {
                 json!({"uid": request["uid"], "allowed": false, "status": {"code": 422, "reason": "Invalid", "message": message}})
             }

@@ -8,7 +8,6 @@ use std::{
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
-use tracing::Instrument;
 use wasmgate_api::{
     review::{AdmissionResponse, Request},
     verdict,
@@ -16,11 +15,12 @@ use wasmgate_api::{
 use wasmgate_runtime::Call;
 
 use super::{
-    evaluate::{self, Origin},
+    enforce::respond,
+    evaluate::Origin,
     reply::{self, Refusal, Reply},
     routes::in_background,
 };
-use crate::{App, live::Route};
+use crate::App;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -98,25 +98,10 @@ pub(super) async fn set(
     ))
 }
 
-async fn respond(
-    app: &App,
-    route: Arc<Route>,
-    request: &Arc<Request>,
-    origin: Origin,
-    call: Call,
-) -> AdmissionResponse {
-    let span = evaluate::span(&route.id, request, origin);
-    let (route, evaluation) = evaluate::run(app, route, request, origin, call)
-        .instrument(span.clone())
-        .await;
-    let (id, uid, outcome) = (&route.id, request.uid(), evaluation.outcome);
-    let response = match origin {
-        Origin::Validate | Origin::Raw => route.enforcement.respond(id, uid, outcome),
-        Origin::Set => route.enforcement.respond_validating(id, uid, outcome),
-        Origin::Audit | Origin::Batch => verdict::unenforced(uid, outcome),
-    };
-    evaluate::record(&span, request, &response);
-    response
+pub(super) fn probe(body: &[u8]) -> Result<Reply, Refusal> {
+    let denial = Ok(verdict::Answer::deny(wasmgate_api::probe::ANSWER));
+    let response = verdict::unenforced(Request::from_review(body)?.uid(), denial);
+    Ok(review(response, Origin::Validate))
 }
 
 fn review(response: AdmissionResponse, origin: Origin) -> Reply {

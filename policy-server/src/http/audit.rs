@@ -14,6 +14,7 @@ use wasmgate_api::{
 use wasmgate_runtime::{Call, Evaluation};
 
 use super::{
+    enforce,
     evaluate::{self, Origin},
     reply::{self, Refusal, Reply},
 };
@@ -57,7 +58,7 @@ pub(super) async fn batch(app: Arc<App>, body: Bytes) -> Result<Reply, Refusal> 
     let serving = routes
         .values()
         .flatten()
-        .filter_map(|route| Some((route.id.clone(), route.status.serving.clone()?)));
+        .filter_map(|route| Some((route.id.clone(), set.status_of(route).serving?)));
     Ok(reply::json(&BatchReply {
         policies: serving.collect(),
         items,
@@ -72,20 +73,28 @@ async fn item(app: &App, routes: &Routes<'_>, item: &BatchItem<&RawValue>) -> Ve
             (Err(cause), _) => error(&format!("the request is {cause}")),
             (_, None) => error(&format!("unknown policy: {id}")),
             (_, Some(route)) if route.is_pending() => error("the policy is still loading"),
-            (Ok(request), Some(route)) => {
-                let call = Call {
-                    deadline: None,
-                    in_place: true,
-                };
-                result(
-                    evaluate::run(app, route.clone(), request, Origin::Batch, call)
-                        .await
-                        .1,
-                )
-            }
+            (Ok(request), Some(route)) => judge(app, route, request).await,
         });
     }
     results
+}
+
+async fn judge(app: &App, route: &Arc<Route>, request: &Arc<Request>) -> BatchResult {
+    let call = Call {
+        deadline: None,
+        in_place: true,
+    };
+    let (route, evaluation) = evaluate::run(app, route.clone(), request, Origin::Batch, call).await;
+    let outcome = &evaluation.outcome;
+    // One that cannot be checked does not count at admission either.
+    let exception = enforce::exception(app, &route, request, outcome, Origin::Batch, call).await;
+    BatchResult {
+        exception: exception
+            .ok()
+            .flatten()
+            .map(|exception| exception.name.clone()),
+        ..result(evaluation)
+    }
 }
 
 fn result(
@@ -105,6 +114,7 @@ fn result(
                 .message()
                 .map(|message| text::shorten(message, MAX_MESSAGE).into_owned()),
             outside_data,
+            exception: None,
         },
         Err(failure) => BatchResult {
             outside_data,
@@ -119,5 +129,6 @@ fn error(message: &str) -> BatchResult {
         result: BatchVerdict::Error,
         message,
         outside_data: false,
+        exception: None,
     }
 }

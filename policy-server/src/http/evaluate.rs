@@ -33,7 +33,7 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    fn is_audit(self) -> bool {
+    pub(super) fn is_audit(self) -> bool {
         matches!(self, Self::Audit | Self::Batch)
     }
 }

@@ -4,6 +4,7 @@ mod admission;
 mod audit;
 mod body;
 mod connection;
+mod enforce;
 mod evaluate;
 mod reply;
 mod routes;

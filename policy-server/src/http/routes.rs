@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
+use wasmgate_api::probe;
 
 use super::{
     Port, admission, audit, body,
@@ -25,6 +26,7 @@ enum Target<'a> {
     Policy(Origin, &'a str),
     Set(&'a str),
     AuditBatch,
+    Probe,
     Module(&'a str),
     Proof(&'a str),
     Status,
@@ -52,6 +54,7 @@ impl<'a> Target<'a> {
                 Self::Proof(digest)
             }
             (Port::Main, [Some("audit_batch"), None, ..]) => Self::AuditBatch,
+            (Port::Main, [Some(probe::ROUTE), None, ..]) => Self::Probe,
             (_, [Some("status"), None, ..]) => Self::Status,
             (Port::Probe, [Some("readiness"), None, ..]) => Self::Readiness,
             (Port::Probe, [Some("healthz"), None, ..]) => Self::Health,
@@ -61,7 +64,10 @@ impl<'a> Target<'a> {
     }
 
     fn is_post(self) -> bool {
-        matches!(self, Self::Policy(..) | Self::Set(_) | Self::AuditBatch)
+        matches!(
+            self,
+            Self::Policy(..) | Self::Set(_) | Self::AuditBatch | Self::Probe
+        )
     }
 
     fn is_internal(self) -> bool {
@@ -135,6 +141,7 @@ async fn dispatch(
             let (bytes, _share) = body::read(app, &head.headers, body).await?;
             admission::set(app, &decoded(name), bytes, deadline).await
         }
+        Target::Probe => admission::probe(&body::read(app, &head.headers, body).await?.0),
         Target::AuditBatch => {
             let _batch = app
                 .capacity

@@ -15,7 +15,10 @@ use super::{
     files::Reading,
     slot::{Loaded, Slot, Wanted, revision},
 };
-use crate::metrics::{Metrics, Source};
+use crate::{
+    metrics::{Metrics, Source},
+    rights::{self, ClusterRights},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -27,6 +30,7 @@ struct Loader {
     reading: Reading,
     places: BTreeMap<String, Place>,
     tickets: u64,
+    exceptions_changed: bool,
     workshop: Workshop,
     metrics: Arc<Metrics>,
 }
@@ -42,6 +46,7 @@ struct Place {
 struct Workshop {
     runtime: Runtime,
     services: Services,
+    rights: Arc<dyn ClusterRights>,
     news: mpsc::Sender<(String, u64, News)>,
 }
 
@@ -56,6 +61,7 @@ pub(super) fn start(
     mut readings: Receiver<Reading>,
     runtime: Runtime,
     services: Services,
+    rights: Arc<dyn ClusterRights>,
     metrics: Arc<Metrics>,
 ) {
     let (news, mut inbox) = mpsc::channel(256);
@@ -65,9 +71,11 @@ pub(super) fn start(
         reading: first.clone(),
         places: BTreeMap::new(),
         tickets: 0,
+        exceptions_changed: true,
         workshop: Workshop {
             runtime,
             services,
+            rights,
             news,
         },
         metrics,
@@ -128,6 +136,7 @@ impl Loader {
         for id in previous.keys() {
             tracing::info!(policy_id = id, "removed the policy");
         }
+        self.exceptions_changed |= self.reading.config.exceptions != config.exceptions;
         self.reading = reading;
     }
 
@@ -191,7 +200,7 @@ impl Loader {
         }
     }
 
-    fn publish(&self) {
+    fn publish(&mut self) {
         let (previous, config) = (self.live.current(), &self.reading.config);
         let mut set = PolicySet {
             policies: self
@@ -201,8 +210,13 @@ impl Loader {
                 .collect(),
             config_error: self.reading.error.clone(),
             warnings: config.warnings.clone(),
+            exceptions: previous.exceptions.clone(),
+            exception_revisions: previous.exception_revisions.clone(),
             ..PolicySet::default()
         };
+        if std::mem::take(&mut self.exceptions_changed) {
+            set.take_exceptions(&config.exceptions);
+        }
         for (name, item) in &config.items {
             if let Item::Set(members) = item {
                 set.add_set(name, &members.members, &previous);
@@ -253,7 +267,7 @@ impl Job {
         let wanted = async {
             let mut pause = FIRST_RETRY;
             loop {
-                match self.load(&self.wanted, &self.wanted).await {
+                match self.load_wanted().await {
                     Ok(loaded) => return loaded,
                     Err(error) => {
                         let wait = if error.may_pass {
@@ -325,6 +339,11 @@ impl Job {
             tokio::time::sleep(pause).await;
             pause = LONGEST_RETRY.min(pause * 2);
         }
+    }
+
+    async fn load_wanted(&self) -> Result<Loaded, LoadError> {
+        rights::allow_load(&*self.workshop.rights, &self.wanted).await?;
+        self.load(&self.wanted, &self.wanted).await
     }
 
     async fn load(&self, entry: &Entry, named_after: &Entry) -> Result<Loaded, LoadError> {

@@ -11,7 +11,7 @@ use arc_swap::{ArcSwap, Guard};
 use tokio::sync::watch;
 use wasmgate_runtime::{Runtime, Services};
 
-use crate::metrics::Metrics;
+use crate::{metrics::Metrics, rights::ClusterRights};
 pub(crate) use set::{PolicySet, Progress, Route};
 
 pub(crate) struct Live {
@@ -25,6 +25,7 @@ impl Live {
         path: PathBuf,
         runtime: Runtime,
         services: Services,
+        rights: Arc<dyn ClusterRights>,
         metrics: Arc<Metrics>,
     ) -> Result<Arc<Self>, String> {
         let readings = files::watch(path)?;
@@ -32,7 +33,7 @@ impl Live {
             set: ArcSwap::default(),
             swapped: watch::Sender::new(()),
         });
-        loader::start(live.clone(), readings, runtime, services, metrics);
+        loader::start(live.clone(), readings, runtime, services, rights, metrics);
         Ok(live)
     }
 

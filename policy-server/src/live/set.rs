@@ -1,13 +1,17 @@
 //! One immutable set of policies, as requests see it.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use aws_lc_rs::digest::{Context, SHA256};
+use serde_json::json;
 use wasmgate_api::{
+    capability::ContextResource,
     config::Mode,
+    exception::Exception,
     status::{LoadState, PolicyStatus, ServerStatus},
     verdict::{Enforcement, Failure, FailureKind},
 };
@@ -21,6 +25,9 @@ const CARRY_OVER: Duration = Duration::from_secs(60);
 pub(crate) struct PolicySet {
     pub(crate) policies: HashMap<String, Arc<Route>>,
     pub(crate) sets: HashMap<String, Members>,
+    /// By the id of each policy that they name.
+    pub(crate) exceptions: Arc<HashMap<String, Arc<[Arc<Exception>]>>>,
+    pub(super) exception_revisions: Arc<BTreeMap<String, String>>,
     pub(super) config_error: Option<String>,
     pub(super) warnings: Vec<String>,
 }
@@ -32,6 +39,8 @@ pub(crate) struct Route {
     /// What answers, or the failure that stands in for an answer.
     pub(crate) policy: Result<Policy, Failure>,
     pub(crate) status: PolicyStatus,
+    /// The kinds that it may look up.
+    pub(crate) context: BTreeSet<ContextResource>,
     pub(crate) metrics: Arc<PolicyMetrics>,
     pub(super) progress: Progress,
 }
@@ -74,6 +83,7 @@ impl Route {
                 state: LoadState::Failed,
                 ..PolicyStatus::default()
             },
+            context: BTreeSet::new(),
             metrics: Arc::default(),
             progress: Progress::Complete,
         })
@@ -81,6 +91,28 @@ impl Route {
 }
 
 impl PolicySet {
+    /// Over whatever a verdict depends on. Small enough to be exact as a metric's value.
+    pub(crate) fn checksum(&self) -> u32 {
+        let mut digest = Context::new(&SHA256);
+        for (id, route) in BTreeMap::from_iter(&self.policies) {
+            if let Some(serving) = &route.status.serving {
+                let modules = Vec::from_iter(serving.modules.iter().map(|module| &module.digest));
+                digest.update(
+                    json!([id, serving.revision, serving.mode, modules])
+                        .to_string()
+                        .as_bytes(),
+                );
+            }
+        }
+        digest.update(json!(*self.exception_revisions).to_string().as_bytes());
+        digest
+            .finish()
+            .as_ref()
+            .first_chunk()
+            .copied()
+            .map_or(0, u32::from_be_bytes)
+    }
+
     /// Adds a set. A member that is missing or that mutates would make it deny. Both happen in
     /// passing, as files arrive in any order and a policy's new hook follows its new revision, so
     /// for a minute such a member answers as it did in `previous`.
@@ -135,15 +167,42 @@ impl PolicySet {
             .unwrap_or(Progress::Complete)
     }
 
+    pub(super) fn take_exceptions(&mut self, exceptions: &BTreeMap<String, Exception>) {
+        let mut by_policy = HashMap::<_, Vec<_>>::new();
+        for exception in exceptions.values().cloned().map(Arc::new) {
+            for id in &exception.policies {
+                by_policy
+                    .entry(id.clone())
+                    .or_default()
+                    .push(exception.clone());
+            }
+        }
+        let by_policy = by_policy.into_iter().map(|(id, list)| (id, list.into()));
+        let revisions = exceptions
+            .iter()
+            .map(|(id, each)| (id.clone(), each.revision.clone()));
+        self.exceptions = Arc::new(by_policy.collect());
+        self.exception_revisions = Arc::new(revisions.collect());
+    }
+
+    pub(crate) fn status_of(&self, route: &Route) -> PolicyStatus {
+        let mut status = route.status.clone();
+        if let Some(serving) = &mut status.serving {
+            serving.exceptions = self.exceptions.contains_key(&route.id);
+        }
+        status
+    }
+
     pub(crate) fn status(&self) -> ServerStatus {
         let complete = self.sets.iter().filter(|(_, members)| members.complete);
         let policies = self
             .policies
             .iter()
-            .map(|(id, route)| (id.clone(), route.status.clone()));
+            .map(|(id, route)| (id.clone(), self.status_of(route)));
         ServerStatus {
             config_error: self.config_error.clone(),
             warnings: self.warnings.clone(),
+            exceptions: BTreeMap::clone(&self.exception_revisions),
             policies: policies.collect::<BTreeMap<_, _>>(),
             sets: complete
                 .map(|(name, members)| (name.clone(), members.ids()))

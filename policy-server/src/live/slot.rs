@@ -10,7 +10,7 @@ use wasmgate_api::{
 use wasmgate_runtime::{LoadError, Policy};
 
 use super::{Progress, Route};
-use crate::{metrics::PolicyMetrics, watch::Stamp};
+use crate::{metrics::PolicyMetrics, rights::context_of, watch::Stamp};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Wanted {
@@ -84,7 +84,10 @@ impl Slot {
             generation: loaded.entry.generation,
             mode: enforcement.mode,
             modules: loaded.policy.modules(),
+            exceptions: false,
         });
+        let loaded = self.loaded.iter().map(|loaded| &loaded.entry);
+        let context = loaded.flat_map(context_of).cloned().collect();
         Route {
             id: id.to_owned(),
             policy: self
@@ -97,7 +100,9 @@ impl Slot {
                 state: self.state,
                 error: self.problem(),
                 serving,
+                missing_rights: Vec::new(),
             },
+            context,
             enforcement,
             metrics: self.metrics.clone(),
             progress: self.progress(),

@@ -2,13 +2,15 @@
 
 mod policy;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use arc_swap::ArcSwap;
 use prometheus::{
     IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
     core::{Collector, Desc},
     proto::MetricFamily,
 };
+use wasmgate_api::access::{self, Rights};
 
 use crate::live::Live;
 pub(crate) use policy::{Observation, PolicyMetrics};
@@ -18,6 +20,9 @@ pub(crate) struct Metrics {
     pub(crate) namespace_label: bool,
     pub(crate) shed: IntCounter,
     pub(crate) handshake_failures: IntCounter,
+    pub(crate) decisions_dropped: IntCounter,
+    missing_rights: Snapshot,
+    suspensions: Snapshot,
     reload_failures: IntCounterVec,
     reload_ok: IntGaugeVec,
     certificate_expiry: IntGauge,
@@ -27,6 +32,7 @@ pub(crate) struct Metrics {
 pub(crate) enum Source {
     Policies,
     Tls,
+    Suspensions,
 }
 
 impl Metrics {
@@ -40,6 +46,12 @@ impl Metrics {
                 "wasmgate_tls_handshake_failures_total",
                 "TLS handshakes that either side refused.",
             )?,
+            decisions_dropped: IntCounter::new(
+                "wasmgate_decisions_dropped_total",
+                "Lines of the decision log that could not be written in time.",
+            )?,
+            missing_rights: Snapshot::default(),
+            suspensions: Snapshot::default(),
             reload_failures: IntCounterVec::new(
                 Opts::new(
                     "wasmgate_reload_failures_total",
@@ -61,27 +73,48 @@ impl Metrics {
             registry,
             namespace_label,
         };
-        metrics.registry.register(Box::new(metrics.shed.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.reload_failures.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.reload_ok.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.handshake_failures.clone()))?;
+        let collectors: [Box<dyn Collector>; 5] = [
+            Box::new(metrics.shed.clone()),
+            Box::new(metrics.reload_failures.clone()),
+            Box::new(metrics.reload_ok.clone()),
+            Box::new(metrics.handshake_failures.clone()),
+            Box::new(metrics.decisions_dropped.clone()),
+        ];
+        for collector in collectors {
+            metrics.registry.register(collector)?;
+        }
         Ok(metrics)
     }
 
     pub(crate) fn collect_from(&self, live: Arc<Live>) -> prometheus::Result<()> {
-        self.registry.register(Box::new(Policies(live)))
+        self.registry.register(Box::new(Changing {
+            live,
+            snapshots: [self.missing_rights.clone(), self.suspensions.clone()],
+        }))
+    }
+
+    pub(crate) fn rights_checked(&self, missing: &Rights) {
+        let (name, help, labels) = access::METRIC;
+        let series = missing.iter().map(|right| (right.labels(), 1));
+        show(&self.missing_rights, Opts::new(name, help), labels, series);
+    }
+
+    pub(crate) fn suspended(&self, ends: &BTreeMap<String, jiff::Timestamp>) {
+        let opts = Opts::new(
+            "wasmgate_suspension_end_timestamp_seconds",
+            "When the suspension of a policy, or of `*`, ends.",
+        );
+        let series = ends
+            .iter()
+            .map(|(id, end)| ([id.as_str()], end.as_second()));
+        show(&self.suspensions, opts, ["policy_name"], series);
     }
 
     pub(crate) fn reloaded(&self, source: Source, ok: bool) {
         let source = [match source {
             Source::Policies => "policies",
             Source::Tls => "tls",
+            Source::Suspensions => "suspensions",
         }];
         self.reload_ok.with_label_values(&source).set(ok.into());
         self.reload_failures
@@ -104,18 +137,52 @@ impl Metrics {
     }
 }
 
-struct Policies(Arc<Live>);
+/// Series that are replaced all at once, so that a scrape never finds them half gone.
+type Snapshot = Arc<ArcSwap<Vec<MetricFamily>>>;
 
-impl Collector for Policies {
+fn show<'a, const N: usize>(
+    snapshot: &Snapshot,
+    opts: Opts,
+    labels: [&str; N],
+    series: impl Iterator<Item = ([&'a str; N], i64)>,
+) {
+    if let Ok(gauges) = IntGaugeVec::new(opts, &labels) {
+        series.for_each(|(labels, value)| gauges.with_label_values(&labels).set(value));
+        snapshot.store(Arc::new(gauges.collect()));
+    }
+}
+
+/// The series that come and go.
+struct Changing {
+    live: Arc<Live>,
+    snapshots: [Snapshot; 2],
+}
+
+impl Collector for Changing {
     fn desc(&self) -> Vec<&Desc> {
         Vec::new()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let set = self.0.current();
-        set.policies
-            .values()
-            .flat_map(|route| route.metrics.collect(route))
-            .collect()
+        let set = self.live.current();
+        let of_policies = set.policies.values().flat_map(|route| {
+            let exceptions = set.exceptions.get(&route.id);
+            route
+                .metrics
+                .collect(route, exceptions.map_or(&[], |list| list))
+        });
+        let snapshots = self
+            .snapshots
+            .iter()
+            .flat_map(|snapshot| snapshot.load().to_vec());
+        let checksum = IntGauge::new(
+            "wasmgate_configuration_checksum",
+            "Equal on replicas that enforce the same revisions, modules and exceptions.",
+        );
+        let checksum = checksum.into_iter().flat_map(|gauge| {
+            gauge.set(set.checksum().into());
+            gauge.collect()
+        });
+        of_policies.chain(snapshots).chain(checksum).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, HashMap},
     sync::{
-        Mutex, PoisonError, RwLock,
+        Arc, Mutex, PoisonError, RwLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -15,6 +15,7 @@ use prometheus::{
 };
 use wasmgate_api::{
     config::Mode,
+    exception::Exception,
     review::Request,
     status::LoadState,
     text,
@@ -45,6 +46,7 @@ pub(crate) struct PolicyMetrics {
     series: RwLock<HashMap<Labels<'static>, (IntCounter, Histogram)>>,
     load_failures: AtomicU64,
     failures: Mutex<Failures>,
+    exception_uses: Mutex<BTreeMap<String, u64>>,
 }
 
 #[derive(Default)]
@@ -78,6 +80,27 @@ struct Labels<'a> {
 impl PolicyMetrics {
     pub(crate) fn load_failed(&self) {
         self.load_failures.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn exception_used(&self, name: &str) {
+        let mut uses = self
+            .exception_uses
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        *uses.entry(name.to_owned()).or_default() += 1;
+    }
+
+    /// The counts of these exceptions. Those of any that has gone are forgotten.
+    fn uses_of(&self, exceptions: &[Arc<Exception>]) -> BTreeMap<String, u64> {
+        let mut uses = self
+            .exception_uses
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let counts = exceptions
+            .iter()
+            .filter_map(|each| Some((each.name.clone(), *uses.get(&each.name)?)));
+        *uses = counts.collect();
+        uses.clone()
     }
 
     /// Counts a failure, and says whether to log it: one a second is enough.
@@ -117,7 +140,11 @@ impl PolicyMetrics {
         }
     }
 
-    pub(super) fn collect(&self, route: &Route) -> Vec<MetricFamily> {
+    pub(super) fn collect(
+        &self,
+        route: &Route,
+        exceptions: &[Arc<Exception>],
+    ) -> Vec<MetricFamily> {
         let opts = |(name, help): (&str, &str)| {
             Opts::new(name, help).const_label("policy_name", &route.id)
         };
@@ -154,6 +181,13 @@ impl PolicyMetrics {
                 route.policy.is_ok(),
             ),
         ];
+        for (name, count) in self.uses_of(exceptions) {
+            let opts = opts((
+                "wasmgate_exception_uses_total",
+                "Denials that an exception let through.",
+            ));
+            families.push(counter(opts.const_label("exception", name), count));
+        }
         let failures = self
             .failures
             .lock()

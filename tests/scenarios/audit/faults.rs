@@ -122,7 +122,7 @@ async fn throttling_and_expired_tokens_are_survived(site: &Site, proxy: &Proxy) 
     assert_eq!(
         (
             proxy.calls_with("/pods?"),
-            proxy.calls_with("POST "),
+            proxy.calls_with("POST /apis/openreports.io/"),
             proxy.calls_with("PUT ")
         ),
         (1, 0, 0)

@@ -229,3 +229,23 @@ async fn the_default_service_account_is_never_taken_to_be_missing() {
         .await;
     assert_eq!(scanned.verdicts(), ["web p skip"]);
 }
+
+#[tokio::test]
+async fn an_excepted_object_is_skipped_by_name_until_the_expiry() {
+    let desk = Desk::new();
+    desk.write("pod.json", pod().to_string());
+    for (expires, code, verdict) in [("2100", 0, "skip"), ("2020", 1, "fail")] {
+        let exception = json!({
+            "apiVersion": "wasmgate.dev/v1", "kind": "PolicyException", "metadata": {"name": "old-web"},
+            "spec": {"reason": "legacy", "expires": format!("{expires}-01-01T00:00:00Z"), "policies": ["never"], "objects": [{"name": "web"}]},
+        });
+        desk.write(
+            "policies.yaml",
+            stream(&[cel("never", "false", json!({})), exception]),
+        );
+        let scanned = desk.scan("pod.json -p policies.yaml").await;
+        let result = &scanned.results()[0];
+        assert_eq!((scanned.code, text(&result["result"])), (code, verdict));
+        assert_eq!(result["exception"] == "old-web", verdict == "skip");
+    }
+}

@@ -68,7 +68,12 @@ async fn a_fail_closed_policy_on_everything_locks_nobody_out() {
     );
     let services = "-o=jsonpath={.items[*].webhooks[*].clientConfig.service.name}";
     let hooks = node
-        .kubectl(&["get", "validatingwebhookconfigurations", services])
+        .kubectl(&[
+            "get",
+            "validatingwebhookconfigurations",
+            "-l=kubewarden/policy-server",
+            services,
+        ])
         .await;
     assert!(
         hooks.contains("policy-server-default"),

@@ -8,6 +8,7 @@ mod commands;
 mod guest;
 mod isolation;
 mod lifecycle;
+mod relief;
 mod reload;
 mod support;
 mod telemetry;

@@ -96,6 +96,19 @@ impl Node {
         format!("registry://{}/{reference}", self.pod_registry())
     }
 
+    /// Kills the API server, and waits until the next one is ready.
+    pub async fn restart_api_server(&self) {
+        let state = self.site.state.as_ref();
+        let mut restart = site::script("restart-api");
+        restart.arg(state.expect("only a node of our own can have its API server restarted"));
+        run(restart, "").await.success();
+        crate::eventually("the API server to return", crate::PATIENCE, async || {
+            let request = http::Request::get("/readyz").body(Vec::new())?;
+            Ok(self.client().request_text(request).await?)
+        })
+        .await;
+    }
+
     /// A loopback address that leads to a port of a pod, for as long as the result is kept.
     pub async fn forward(&self, namespace: &str, pod: &str, port: u16) -> (crate::Daemon, String) {
         let local = crate::free_port();

@@ -15,6 +15,8 @@ const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "
 
 pub(super) struct Site {
     pub(super) kubeconfig: PathBuf,
+    /// The state folder, unless the cluster is the user's own.
+    pub(super) state: Option<PathBuf>,
     pub(super) registry: RegistryNames,
     /// New for each process, so that a node never runs the image of an earlier build.
     pub(super) tag: String,
@@ -82,6 +84,7 @@ impl Site {
         );
         Self {
             kubeconfig,
+            state: Some(state.to_owned()),
             registry: RegistryNames {
                 for_tests: tunnel::open(&network, 5000).to_string(),
                 for_nodes: "localhost:5000".into(),
@@ -103,6 +106,7 @@ impl Site {
         let path = format!("/api/v1/namespaces?labelSelector=!{}", TEST_LABEL);
         Self {
             kubeconfig,
+            state: None,
             registry: RegistryNames {
                 for_pods: env::var("WASMGATE_TEST_POD_REGISTRY").unwrap_or(registry.clone()),
                 for_nodes: registry.clone(),
@@ -118,7 +122,7 @@ impl Site {
     }
 }
 
-fn script(action: &str) -> Command {
+pub(super) fn script(action: &str) -> Command {
     let mut command = Command::new(repository().join("tests/node/node"));
     command.arg(action);
     command

@@ -27,6 +27,13 @@ rules:
       - admissionpolicies/status
       - admissionpolicygroups/status
     verbs: [patch]
+  # In every namespace, so that one in the wrong place can be told that it does not count.
+  - apiGroups: [wasmgate.dev]
+    resources: [policyexceptions]
+    verbs: [list, watch]
+  - apiGroups: [wasmgate.dev]
+    resources: [policyexceptions/status]
+    verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [get, list, watch, create, update, delete]

@@ -15,6 +15,9 @@
 {{- range $field, $value := pick $values "serviceAccountName" "env" "annotations" "labels" "securityContexts" "affinity" "requests" "limits" "imagePullSecret" "insecureSources" "verificationConfig" "sigstoreTrustConfig" "webhookPort" "readinessProbePort" "metricsPort" }}
 {{- if $value }}{{ $_ := set $spec $field $value }}{{ end }}
 {{- end }}
+{{- if $values.decisionLog }}
+{{- $_ := set $spec "env" (prepend ($spec.env | default list) (dict "name" "KUBEWARDEN_DECISION_LOG" "value" "-")) }}
+{{- end }}
 {{- /* For these, zero and the empty list mean something. */}}
 {{- range $field, $value := pick $values "minAvailable" "maxUnavailable" "namespacedPoliciesCapabilities" }}
 {{- if not (kindIs "invalid" $value) }}{{ $_ := set $spec $field $value }}{{ end }}

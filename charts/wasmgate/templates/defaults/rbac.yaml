@@ -5,14 +5,20 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "wasmgate.metadata" (dict "root" $ "component" "policy-server" "name" $account) | nindent 2 }}
-{{- with .Values.policyServer.permissions }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "wasmgate.metadata" $role | nindent 2 }}
 rules:
-  {{- range . }}
+  # An exception for a workload covers its Pods, and these lead from one to the other.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  {{- range .Values.policyServer.permissions }}
   - apiGroups: [{{ .apiGroup | quote }}]
     resources: {{ toJson .resources }}
     verbs: {{ .verbs | default (list "get" "list" "watch") | toJson }}
@@ -30,4 +36,3 @@ subjects:
   - kind: ServiceAccount
     name: {{ $account | quote }}
     namespace: {{ $.Release.Namespace | quote }}
-{{- end }}

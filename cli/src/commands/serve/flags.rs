@@ -16,6 +16,9 @@ pub(crate) struct Serve {
         value_name = "PATH"
     )]
     pub(super) policies: PathBuf,
+    /// The record of `wasmgate suspend`: policies to skip for a while
+    #[arg(long, env = "KUBEWARDEN_SUSPENSIONS_FILE", value_name = "FILE")]
+    pub(super) suspensions_file: Option<PathBuf>,
     /// Admit every request in this namespace without evaluating it
     #[arg(
         long,
@@ -175,6 +178,9 @@ pub(super) struct Telemetry {
     /// Add the resource_namespace label to the evaluation metrics
     #[arg(long, env = "KUBEWARDEN_METRICS_NAMESPACE_LABEL", value_parser = BoolishValueParser::new())]
     pub(super) metrics_namespace_label: bool,
+    /// Append a JSON line for each decision to this file; `-` is standard output
+    #[arg(long, env = "KUBEWARDEN_DECISION_LOG", value_name = "FILE")]
+    pub(super) decision_log: Option<PathBuf>,
     /// Accepted, but there are no profiling routes
     #[arg(long, env = "KUBEWARDEN_ENABLE_PPROF", hide = true, value_parser = BoolishValueParser::new())]
     pub(super) enable_pprof: bool,

@@ -89,6 +89,8 @@ impl Serve {
             address: SocketAddr::new(listening.addr, listening.port),
             probe_address: SocketAddr::new(listening.addr, listening.readiness_probe_port),
             policies: self.policies.clone(),
+            suspensions: self.suspensions_file.clone(),
+            decision_log: self.telemetry.decision_log.clone(),
             tls,
             peers: peers.map(|(address, name)| PeerOptions { address, name }),
             always_accept_namespace: self
@@ -118,6 +120,7 @@ impl Serve {
             max_staleness: self.context_max_staleness,
             ..wiring::capability_options(&fetcher, self.cluster().await?)
         });
+        let host = Arc::new(host);
         let defaults = wasmgate_runtime::Options::default();
         let default_cache = modules.policies_download_dir.join(".wasmgate-cache");
         let runtime = Runtime::new(wasmgate_runtime::Options {
@@ -133,7 +136,8 @@ impl Serve {
         Ok(Parts {
             runtime,
             modules: Arc::new(wiring::Modules(fetcher)),
-            host: Arc::new(host),
+            rights: Arc::new(wiring::HostRights(host.clone())),
+            host,
             registry,
         })
     }

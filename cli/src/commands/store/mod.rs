@@ -4,7 +4,7 @@ mod flags;
 mod folders;
 mod inspect;
 mod local;
-mod output;
+pub(crate) mod output;
 mod policy;
 mod progress;
 mod scaffold;

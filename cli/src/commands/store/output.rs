@@ -16,7 +16,7 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
 }
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
-pub(super) fn print(text: &str) -> Result<()> {
+pub(crate) fn print(text: &str) -> Result<()> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the output")
@@ -25,7 +25,7 @@ pub(super) fn print(text: &str) -> Result<()> {
     }
 }
 
-pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
+pub(crate) fn yaml(value: &impl Serialize) -> Result<String> {
     // Long values stay on their key's line, where scripts look for them.
     let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
     serde_saphyr::to_string_with_options(value, options).context("cannot write YAML")

@@ -212,6 +212,7 @@ impl World {
                         },
                         error: loaded.is_none().then(|| "no such module".to_owned()),
                         serving: loaded.or_else(|| load(entry.last_good.as_ref()?)),
+                        missing_rights: Vec::new(),
                     };
                     report.policies.insert(id, status);
                 }

@@ -1,5 +1,6 @@
 //! One object's way through admission: defaults, mutations in order, then validations.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -142,7 +143,8 @@ impl Passage<'_> {
             verdict.message = "changes the object".into();
         }
         let earlier = self.verdicts.get(&index);
-        if earlier.is_none_or(|earlier| verdict.outcome < earlier.outcome) {
+        let mildness = |verdict: &Verdict| (verdict.outcome, Reverse(verdict.effect));
+        if earlier.is_none_or(|earlier| mildness(&verdict) < mildness(earlier)) {
             self.verdicts.insert(index, verdict);
         }
         changed

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use wasmgate_api::config::{FailurePolicy, Mode};
+use wasmgate_api::exception::Exception;
 use wasmgate_api::matching::{Attributes, ConditionError, Match, Matcher, Undecided};
 use wasmgate_api::review::Request;
 use wasmgate_api::verdict::{self, Enforcement, FailureKind};
@@ -12,6 +13,7 @@ use wasmgate_cel::{Bindings, Document, admission};
 use wasmgate_runtime::{Call, HostCalls};
 
 use super::super::lookups::{self, ForCel};
+use super::exceptions;
 use super::policies::{Binding, Native};
 
 /// A policy that is ready to run.
@@ -28,6 +30,7 @@ pub(super) struct Loaded {
     pub(super) mutating: bool,
     pub(super) reinvoked: bool,
     pub(super) reads_secrets: bool,
+    pub(super) exceptions: Vec<Exception>,
     pub(super) policy: wasmgate_runtime::Policy,
 }
 
@@ -45,6 +48,8 @@ pub(super) struct Verdict {
     pub(super) effect: Effect,
     pub(super) message: String,
     pub(super) patch: Option<Vec<u8>>,
+    /// With `skip`: the exception that covers the denial. Any other `skip` is undecided.
+    pub(super) exception: Option<String>,
 }
 
 /// The request, in each form that some step needs.
@@ -125,7 +130,8 @@ impl Loaded {
         let (evaluation, doubt) = question.tokio.block_on(lookups::watch(evaluation));
         Some(match (evaluation.outcome, doubt) {
             (_, Some(doubt)) => Verdict::undecided(mode, doubt),
-            (Ok(answer), None) => self.enforce(answer),
+            (Ok(answer), None) if answer.allowed() => self.enforce(answer),
+            (Ok(denial), None) => self.deny(denial, question),
             (Err(failure), None) => {
                 // A cluster may well have the time, or the network, that was lacking here.
                 let passing = evaluation.outside_data || failure.kind == FailureKind::Timeout;
@@ -138,6 +144,20 @@ impl Loaded {
                 Verdict { effect, ..verdict }
             }
         })
+    }
+
+    fn deny(&self, denial: verdict::Answer, question: &Question<'_>) -> Verdict {
+        let message = denial.message().unwrap_or_default();
+        match exceptions::covering(&self.exceptions, message, question) {
+            Ok(None) => self.enforce(denial),
+            Ok(exception) => Verdict {
+                outcome: Outcome::Skip,
+                effect: Effect::Admitted,
+                exception,
+                ..self.enforce(denial)
+            },
+            Err(doubt) => Verdict::undecided(self.enforcement.mode, doubt),
+        }
     }
 
     fn enforce(&self, answer: verdict::Answer) -> Verdict {
@@ -248,6 +268,7 @@ impl Verdict {
             effect: Effect::Admitted,
             message,
             patch: None,
+            exception: None,
         }
     }
 

@@ -4,6 +4,7 @@ mod admission;
 mod checks;
 mod cluster;
 mod defaults;
+mod exceptions;
 mod fields;
 mod policies;
 mod prepare;
@@ -37,7 +38,7 @@ pub(crate) struct Scan {
     /// Files and folders of manifests; - or nothing for standard input
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// File or folder of policies, or of ValidatingAdmissionPolicies and bindings; repeatable
+    /// File or folder of policies and exceptions, or of ValidatingAdmissionPolicies and bindings; repeatable
     #[arg(short, long, alias = "policy", value_name = "PATH", required = true)]
     policies: Vec<PathBuf>,
     /// File or folder of objects that policies look up, such as Namespaces; repeatable

@@ -1,10 +1,13 @@
-//! Reads the policies that `-p` names: ours, and ValidatingAdmissionPolicies with their bindings.
+//! Reads the policies that `-p` names: ours with their exceptions, and ValidatingAdmissionPolicies with their bindings.
+
+use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use wasmgate_api::capability::{ContextResource, Grants, HostCapabilities};
 use wasmgate_api::config::Mode;
-use wasmgate_api::crd;
+use wasmgate_api::crd::{self, PolicyException};
+use wasmgate_api::exception::Exception;
 use wasmgate_api::matching::{Matcher, Owner, Rule};
 use wasmgate_cel::admission;
 
@@ -21,6 +24,8 @@ pub(super) struct Policies {
     /// In the order in which a cluster calls them.
     pub(super) ours: Vec<(crd::Policy, Origin)>,
     pub(super) native: Vec<Native>,
+    /// By name, as a server has them.
+    pub(super) exceptions: BTreeMap<String, Exception>,
     /// Whatever else lay beside the policies, such as their parameters.
     pub(super) others: Vec<Value>,
     pub(super) notes: Vec<String>,
@@ -52,7 +57,8 @@ impl Policies {
             let is_native =
                 api_version.starts_with(NATIVE_GROUP) && [NATIVE, BINDING].contains(&kind);
             let is_ours = api_version.starts_with(crd::GROUP) && kind != "PolicyServer";
-            if !is_native && !is_ours {
+            let is_exception = PolicyException::is(object);
+            if !is_native && !is_ours && !is_exception {
                 if kind.contains("AdmissionPolicy") {
                     let message = format!("scan cannot evaluate a {kind} of {api_version}");
                     policies.problems.push(origin.problem(&["kind"], message));
@@ -72,6 +78,7 @@ impl Policies {
                     "metadata.name",
                     "is defined twice, differently",
                 )),
+                None if is_exception => policies.add_exception(&manifest),
                 None if is_ours => policies.add_ours(manifest),
                 None if kind == NATIVE => natives.push(manifest),
                 None => bindings.push(manifest),
@@ -100,6 +107,19 @@ impl Policies {
             .map(|b| problem(b, "spec.policyName", "names a policy that -p does not give"));
         policies.problems.extend(orphans);
         policies
+    }
+
+    fn add_exception(&mut self, manifest: &Manifest) {
+        match PolicyException::from_value(&manifest.object).map(|read| read.exception()) {
+            Ok(Exception { name, expires, .. }) if expires <= jiff::Timestamp::now() => {
+                self.notes
+                    .push(format!("exception {name} expired at {expires}"));
+            }
+            Ok(exception) => drop(self.exceptions.insert(exception.name.clone(), exception)),
+            Err(error) => self
+                .problems
+                .push(problem(manifest, &error.field, error.cause)),
+        }
     }
 
     fn add_ours(&mut self, manifest: Manifest) {

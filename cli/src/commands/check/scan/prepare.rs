@@ -22,6 +22,7 @@ use super::Scan;
 use super::admission::Admission;
 use super::checks::{Check, Loaded};
 use super::cluster::Cluster;
+use super::exceptions::INTERMEDIARIES;
 use super::policies::Policies;
 use super::report::Report;
 
@@ -82,7 +83,7 @@ impl Scan {
         let loading = policies
             .ours
             .iter()
-            .map(|(policy, _)| load(policy, &engine, &host));
+            .map(|(policy, _)| load(policy, &policies, &engine, &host));
         let loaded = engine.tokio.block_on(futures::future::join_all(loading));
         let mut checks = Vec::new();
         for (loaded, (policy, origin)) in loaded.into_iter().zip(&policies.ours) {
@@ -132,6 +133,9 @@ fn readable_kinds(policies: &Policies) -> BTreeSet<String> {
             );
         }
     }
+    if !policies.exceptions.is_empty() {
+        kinds.extend(INTERMEDIARIES.map(str::to_owned));
+    }
     let native = policies
         .native
         .iter()
@@ -140,9 +144,17 @@ fn readable_kinds(policies: &Policies) -> BTreeSet<String> {
     kinds
 }
 
-async fn load(policy: &crd::Policy, engine: &Engine, host: &Arc<dyn HostCalls>) -> Result<Loaded> {
+async fn load(
+    policy: &crd::Policy,
+    all: &Policies,
+    engine: &Engine,
+    host: &Arc<dyn HostCalls>,
+) -> Result<Loaded> {
     let (hook, entry) = (policy.hook(), policy.entry(&HostCapabilities::all()));
+    let exceptions = all.exceptions.values();
+    let exceptions = exceptions.filter(|exception| exception.policies.contains(&policy.id));
     Ok(Loaded {
+        exceptions: exceptions.cloned().collect(),
         name: policy.metadata.name.clone(),
         conditions: CelConditions::compile(&hook.match_conditions)?,
         enforcement: Enforcement::of(&entry),

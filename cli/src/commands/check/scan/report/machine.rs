@@ -16,6 +16,8 @@ struct Entry<'a> {
     policy: &'a str,
     result: Outcome,
     message: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exception: Option<&'a str>,
     file: Option<&'a str>,
     line: Option<usize>,
     kind: &'a str,
@@ -31,7 +33,8 @@ pub(super) fn json(out: &mut dyn Write, report: &Report) -> Result<()> {
         let entry = Entry {
             policy: row.policy,
             result: row.verdict.outcome,
-            message: &row.verdict.message,
+            message: &row.message(),
+            exception: row.verdict.exception.as_deref(),
             file,
             line: place,
             kind: &row.object.kind,
@@ -66,7 +69,7 @@ pub(super) fn junit(out: &mut dyn Write, report: &Report) -> Result<()> {
             .as_ref()
             .map(|origin| format!(" ({})", origin.file));
         let name = row.object.title() + &place.unwrap_or_default();
-        let message = match (location(row), &*row.verdict.message) {
+        let message = match (location(row), &*row.message()) {
             (Some(location), message) if !message.is_empty() => format!("{location}: {message}"),
             (_, message) => message.into(),
         };
@@ -100,7 +103,7 @@ pub(super) fn html(out: &mut dyn Write, report: &Report) -> Result<()> {
         findings.record(Finding {
             policy: row.policy,
             outcome: row.verdict.outcome,
-            message: &row.verdict.message,
+            message: &row.message(),
             kind: &row.object.kind,
             namespace: &row.object.namespace,
             name: &row.object.name,

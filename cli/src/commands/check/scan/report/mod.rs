@@ -4,8 +4,11 @@ mod machine;
 mod sarif;
 mod text;
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use wasmgate_api::text::one_line;
+use wasmgate_audit_scanner::excepted;
 
 use super::super::files::Problem;
 use super::super::manifests::Origin;
@@ -113,6 +116,20 @@ impl Report {
 }
 
 impl<'a> Row<'a> {
+    /// The message as the audit would give it.
+    fn message(&self) -> Cow<'a, str> {
+        match &self.verdict.exception {
+            Some(exception) => excepted(exception, &self.verdict.message).into(),
+            None => self.verdict.message.as_str().into(),
+        }
+    }
+
+    /// Why the result is `skip`.
+    fn why_skipped(&self) -> String {
+        let exception = self.verdict.exception.as_ref();
+        exception.map_or("undecided".into(), |name| format!("excepted by {name}"))
+    }
+
     fn violations(&self) -> Vec<Violation<'a>> {
         fields::violations(&self.verdict.message)
     }

@@ -20,9 +20,9 @@ pub(super) fn write(out: &mut dyn Write, report: &Report) -> Result<()> {
         };
         let title = row.object.title();
         let prefix = if row.verdict.outcome == Outcome::Skip {
-            "undecided: "
+            row.why_skipped() + ": "
         } else {
-            ""
+            String::new()
         };
         for violation in row.violations() {
             let mut location = json!({"logicalLocations": [{"fullyQualifiedName": title}]});

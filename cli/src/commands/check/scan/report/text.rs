@@ -18,7 +18,7 @@ pub(super) fn write(out: &mut dyn Write, report: &Report) -> Result<()> {
         .rows()
         .filter(|row| row.verdict.outcome == Outcome::Skip)
     {
-        write_row(out, row, "undecided")?;
+        write_row(out, row, &row.why_skipped())?;
     }
     writeln!(out, "{}", summary(report))
 }
@@ -54,6 +54,8 @@ pub(super) fn summary(report: &Report) -> String {
         .rows()
         .filter(|row| row.verdict.outcome == Outcome::Warn)
         .count();
+    let excepted = report.rows().filter(|row| row.verdict.exception.is_some());
+    let excepted = excepted.count();
     let mut summary = format!(
         "{} checked, {} would be refused",
         counted(report.objects.len(), "object"),
@@ -65,6 +67,7 @@ pub(super) fn summary(report: &Report) -> String {
             format!("{} undecided", objects(Effect::Unknown)),
         ),
         (warnings, counted(warnings, "warning")),
+        (excepted, counted(excepted, "denial") + " excepted"),
         (
             report.passed_over,
             format!("{} passed over", counted(report.passed_over, "other file")),

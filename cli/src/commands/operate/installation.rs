@@ -1,0 +1,245 @@
+//! Finds an installation, and talks to its cluster in plain JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+use wasmgate_api::crd::{GROUP, Kind, VERSION};
+
+use super::objects::{items, meta};
+
+pub(super) const WEBHOOKS: [&str; 2] = [
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+];
+/// Selects the webhook configurations that the controller writes.
+pub(super) const OUR_WEBHOOKS: &str = "app.kubernetes.io/managed-by=wasmgate-controller";
+/// On a server's pods, ConfigMaps and webhook configurations, with its name as the value.
+pub(super) const SERVER_LABEL: &str = "kubewarden/policy-server";
+pub(super) const CONTROLLERS: &str =
+    "app.kubernetes.io/component=controller,app.kubernetes.io/part-of=kubewarden";
+/// Above the longest that a webhook may hold a request.
+const TIMEOUT: Duration = Duration::from_secs(40);
+const POD_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// The namespace that Wasmgate runs in [default: found from its webhooks]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The kubeconfig to use [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context of the kubeconfig to use
+    #[arg(long)]
+    context: Option<String>,
+}
+
+pub(super) struct Installation {
+    pub(super) client: kube::Client,
+    pub(super) namespace: String,
+}
+
+impl Target {
+    pub(super) async fn connect(&self) -> Result<Installation> {
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                let file =
+                    Kubeconfig::read_from(path).with_context(|| path.display().to_string())?;
+                kube::Config::from_custom_kubeconfig(file, &options).await?
+            }
+            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
+            (None, None) => kube::Config::infer().await?,
+        };
+        let mut installation = Installation {
+            client: config
+                .try_into()
+                .context("cannot set up a Kubernetes client")?,
+            namespace: String::new(),
+        };
+        installation.namespace = match &self.namespace {
+            Some(namespace) => namespace.clone(),
+            None => installation.find_namespace().await?,
+        };
+        Ok(installation)
+    }
+}
+
+impl Installation {
+    /// `None` if there is no such object.
+    pub(super) async fn get(&self, path: &str) -> Result<Option<Value>> {
+        match self.send("GET", path, &Value::Null).await {
+            Err(error) if status_code(&error) == Some(404) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// The objects at `path` that match a label selector. None if the kind does not exist.
+    pub(super) async fn list(&self, path: &str, selector: &str) -> Result<Vec<Value>> {
+        let mut objects = Vec::new();
+        self.for_each(path, selector, |object| objects.push(object))
+            .await?;
+        Ok(objects)
+    }
+
+    /// As [`Installation::list`], without holding more than a page of them.
+    pub(super) async fn for_each(
+        &self,
+        path: &str,
+        selector: &str,
+        mut take: impl FnMut(Value),
+    ) -> Result<()> {
+        let mut next = String::new();
+        loop {
+            let query = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([
+                    ("limit", "250"),
+                    ("labelSelector", selector),
+                    ("continue", &next),
+                ])
+                .finish();
+            let mut page = self
+                .get(&format!("{path}?{query}"))
+                .await?
+                .unwrap_or_default();
+            if let Some(Value::Array(items)) = page.get_mut("items") {
+                items.drain(..).for_each(&mut take);
+            }
+            next = page["metadata"]["continue"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned();
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The policies of all four kinds, by id.
+    pub(super) async fn policies(&self) -> Result<BTreeMap<String, Value>> {
+        let mut policies = BTreeMap::new();
+        for kind in Kind::POLICIES {
+            self.for_each(&collection(kind), "", |policy| {
+                policies.insert(
+                    kind.policy_id(meta(&policy, "namespace"), meta(&policy, "name")),
+                    policy,
+                );
+            })
+            .await?;
+        }
+        Ok(policies)
+    }
+
+    /// A `PATCH` is a JSON merge patch, and a null body is none.
+    pub(super) async fn send(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
+        let text = self.exchange(method, path, body, TIMEOUT).await?;
+        serde_json::from_str(&text).with_context(|| format!("the reply to {method} {path}"))
+    }
+
+    /// The path of a core resource in Wasmgate's namespace, such as `pods`.
+    pub(super) fn own(&self, plural: &str) -> String {
+        format!("/api/v1/namespaces/{}/{plural}", self.namespace)
+    }
+
+    /// What a server's or the controller's pod has at `/metrics`, read through the API server.
+    pub(super) async fn pod_metrics(&self, pod: &Value) -> Result<String> {
+        let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+        let mut ports = items(&pod["spec"]["containers"])
+            .iter()
+            .flat_map(|container| items(&container["ports"]));
+        let port = ports.find(|port| port["name"] == "probes" || port["name"] == "metrics");
+        let port = port.with_context(|| format!("pod {name} has no metrics port"))?;
+        let path = format!(
+            "{}/{name}:{}/proxy/metrics",
+            self.own("pods"),
+            port["containerPort"]
+        );
+        self.exchange("GET", &path, &Value::Null, POD_TIMEOUT).await
+    }
+
+    async fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        body: &Value,
+        limit: Duration,
+    ) -> Result<String> {
+        let content_type = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body.into_bytes())?;
+        let what = || format!("{method} {}", path.split('?').next().unwrap_or_default());
+        match tokio::time::timeout(limit, self.client.request_text(request)).await {
+            Ok(Ok(text)) => Ok(text),
+            Ok(Err(kube::Error::Api(status))) => {
+                Err(Refused(status.code, status.message)).with_context(what)
+            }
+            Ok(Err(error)) => Err(error).with_context(what),
+            Err(_) => Err(anyhow!("no answer in {limit:?}").context(what())),
+        }
+    }
+
+    async fn find_namespace(&self) -> Result<String> {
+        let hint = "cannot find Wasmgate's namespace; give --namespace";
+        let configurations = self.list(WEBHOOKS[0], OUR_WEBHOOKS).await.context(hint)?;
+        let mut found: BTreeSet<_> = configurations
+            .iter()
+            .filter_map(|each| each["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str())
+            .map(str::to_owned)
+            .collect();
+        if found.is_empty() {
+            let deployments = self
+                .list("/apis/apps/v1/deployments", CONTROLLERS)
+                .await
+                .context(hint)?;
+            let namespaces = deployments
+                .iter()
+                .filter_map(|each| each["metadata"]["namespace"].as_str());
+            found.extend(namespaces.map(str::to_owned));
+        }
+        match (found.pop_first(), found.first()) {
+            (Some(only), None) => Ok(only),
+            (Some(one), Some(other)) => {
+                bail!("Wasmgate is in both {one} and {other}; give --namespace")
+            }
+            (None, _) => bail!("Wasmgate is not installed in this cluster"),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Refused(u16, String);
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+/// The HTTP status with which the API server refused a request, if it did.
+pub(super) fn status_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref().map(|Refused(code, _)| *code)
+}
+
+pub(super) fn collection(kind: Kind) -> String {
+    format!("/apis/{GROUP}/{VERSION}/{}", kind.plural())
+}

@@ -1,0 +1,138 @@
+//! Finds the exception that covers a denial.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+use wasmgate_api::{
+    capability::{ContextResource, Grants},
+    exception::{Cover, Exception, Owner, Subject},
+};
+use wasmgate_runtime::{HostCall, HostCalls};
+
+const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
+/// Long enough for the Pods of one scale-up to cause one lookup.
+const REMEMBERED_FOR: Duration = Duration::from_secs(5);
+const MOST_REMEMBERED: usize = 4096;
+
+/// The workload of each ReplicaSet or Job, by its uid, and when that was looked up.
+type Workloads = HashMap<String, (Instant, Owner)>;
+
+pub(crate) struct Examiner {
+    host: Arc<dyn HostCalls>,
+    workloads: Mutex<Workloads>,
+}
+
+impl Examiner {
+    pub(crate) fn new(host: Arc<dyn HostCalls>) -> Self {
+        Self {
+            host,
+            workloads: Mutex::default(),
+        }
+    }
+
+    /// The error says why an exception that may apply could not be checked.
+    pub(crate) async fn covering(
+        &self,
+        exceptions: &[Arc<Exception>],
+        mut subject: Subject,
+        denial: &str,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Arc<Exception>>, String> {
+        let now = jiff::Timestamp::now();
+        let first = |subject: &Subject, cover| {
+            let mut all = exceptions.iter();
+            all.find(|exception| exception.covers(subject, denial, now) == cover)
+        };
+        if let Some(exception) = first(&subject, Cover::Yes) {
+            return Ok(Some(exception.clone()));
+        }
+        let (Some(possible), Some(owner)) = (
+            first(&subject, Cover::IfOwned),
+            subject.intermediary().cloned(),
+        ) else {
+            return Ok(None);
+        };
+        let known = self.workloads().get(&owner.uid).cloned();
+        match known.filter(|(at, _)| at.elapsed() < REMEMBERED_FOR) {
+            Some((_, workload)) => subject.workload = Some(Some(workload)),
+            None => {
+                let found = self.look_up(&owner, &subject.namespace, deadline).await;
+                let found = found.map_err(|cause| {
+                    format!("exception {} could not be checked: {cause}", possible.name)
+                })?;
+                subject.learn_workload(found.as_deref());
+                // A Pod can claim any uid, so finding nothing for one must not be remembered.
+                if let Some(Some(workload)) = &subject.workload {
+                    self.remember(owner.uid, workload.clone());
+                }
+            }
+        }
+        Ok(first(&subject, Cover::Yes).cloned())
+    }
+
+    async fn look_up(
+        &self,
+        owner: &Owner,
+        namespace: &str,
+        deadline: Option<Instant>,
+    ) -> Result<Option<String>, String> {
+        let Owner {
+            api_version,
+            kind,
+            name,
+            ..
+        } = owner;
+        let resource = ContextResource {
+            api_version: api_version.clone(),
+            kind: kind.clone(),
+        };
+        let question = json!({
+            "api_version": api_version, "kind": kind, "namespace": namespace, "name": name, "disable_cache": true,
+        });
+        let payload = question.to_string();
+        let grants = Grants {
+            resources: [resource].into(),
+            ..Grants::default()
+        };
+        let limit = Instant::now() + LOOKUP_LIMIT;
+        let until = deadline.map_or(limit, |theirs| theirs.min(limit));
+        let call = self.host.call(HostCall {
+            namespace: "kubernetes",
+            operation: "get_resource",
+            payload: payload.as_bytes(),
+            grants: &grants,
+            deadline: Some(until),
+        });
+        match tokio::time::timeout_at(until.into(), call).await {
+            Ok(Ok(object)) => Ok(String::from_utf8(object).ok()),
+            // The wording is part of the guest ABI, so it cannot change.
+            Ok(Err(cause))
+                if cause.contains(&format!("Cannot find {api_version}/{kind} named")) =>
+            {
+                Ok(None)
+            }
+            Ok(Err(cause)) => Err(cause),
+            Err(_) => Err(format!(
+                "the API server is too slow to show the Pod's {kind}"
+            )),
+        }
+    }
+
+    fn remember(&self, uid: String, workload: Owner) {
+        let mut workloads = self.workloads();
+        if workloads.len() >= MOST_REMEMBERED {
+            workloads.clear();
+        }
+        workloads.insert(uid, (Instant::now(), workload));
+    }
+
+    fn workloads(&self) -> MutexGuard<'_, Workloads> {
+        self.workloads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,191 @@
+//! From one policy's verdict to its response: suspensions, exceptions and the finalizer rule.
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+use wasmgate_api::{
+    exception::{Exception, Subject},
+    review::{AdmissionResponse, Request},
+    verdict::{self, Answer, Outcome, Verdict},
+};
+use wasmgate_runtime::{Call, Evaluation};
+
+use super::evaluate::{self, Origin};
+use crate::{App, decisions::Decision, live::Route};
+
+/// Why a request is admitted without the policy's consent.
+enum Relief {
+    Suspended(String),
+    Excepted(Arc<Exception>),
+    Finalizers,
+}
+
+pub(super) async fn respond(
+    app: &App,
+    route: Arc<Route>,
+    request: &Arc<Request>,
+    origin: Origin,
+    call: Call,
+) -> AdmissionResponse {
+    if !origin.is_audit()
+        && let Some(suspension) = app.suspensions.of(&route.id)
+    {
+        let relief = Relief::Suspended(suspension.to_string());
+        return relieve(app, &route, request, "suspended", &relief);
+    }
+    let span = evaluate::span(&route.id, request, origin);
+    let evaluated = evaluate::run(app, route, request, origin, call);
+    let (route, evaluation) = evaluated.instrument(span.clone()).await;
+    let response = match origin.is_audit() {
+        true => verdict::unenforced(request.uid(), evaluation.outcome),
+        false => enforce(app, &route, request, origin, call, evaluation).await,
+    };
+    evaluate::record(&span, request, &response);
+    response
+}
+
+async fn enforce(
+    app: &App,
+    route: &Route,
+    request: &Arc<Request>,
+    origin: Origin,
+    call: Call,
+    Evaluation {
+        outcome,
+        outside_data,
+    }: Evaluation,
+) -> AdmissionResponse {
+    let (id, uid, enforcement) = (&route.id, request.uid(), &route.enforcement);
+    let verdict = name_of(&outcome);
+    let mut warnings = Vec::new();
+    if matches!(verdict, "deny" | "mutate") {
+        match Box::pin(relief(app, route, request, &outcome, call)).await {
+            Ok(Some(relief)) => return relieve(app, route, request, verdict, &relief),
+            Ok(None) => {}
+            Err(doubt) => warnings.push(doubt),
+        }
+    }
+    if outside_data && let Some(rules) = app.lack.load().by_policy.get(id) {
+        warnings.push(format!(
+            "policy {id} cannot read the cluster, as its server lacks the RBAC rule {}",
+            rules.join(" and ")
+        ));
+    }
+    let mut response = match origin {
+        Origin::Set => enforcement.respond_validating(id, uid, outcome),
+        _ => enforcement.respond(id, uid, outcome),
+    };
+    for warning in warnings {
+        enforcement.warn(&mut response, &warning);
+    }
+    if let Some(log) = &app.decisions {
+        log.record(&Decision {
+            route,
+            request,
+            verdict,
+            admitted: response.allowed,
+            exception: None,
+        });
+    }
+    response
+}
+
+async fn relief(
+    app: &App,
+    route: &Route,
+    request: &Request,
+    outcome: &Outcome,
+    call: Call,
+) -> Result<Option<Relief>, String> {
+    if let Ok(policy) = &route.policy
+        && route.enforcement.refuses(outcome)
+        && request.only_removes_finalizers()
+        && let Some(unchanged) = request.changing_nothing()
+    {
+        // If the unchanged object passes, it is the removal itself that the policy objects to.
+        let evaluation = policy.evaluate(&Arc::new(unchanged), call).await;
+        if route.enforcement.refuses(&evaluation.outcome) {
+            return Ok(Some(Relief::Finalizers));
+        }
+    }
+    let exception = exception(app, route, request, outcome, Origin::Validate, call).await?;
+    Ok(exception.map(Relief::Excepted))
+}
+
+/// The exception that covers this outcome, if it is a denial.
+pub(super) async fn exception(
+    app: &App,
+    route: &Route,
+    request: &Request,
+    outcome: &Outcome,
+    origin: Origin,
+    call: Call,
+) -> Result<Option<Arc<Exception>>, String> {
+    let Some(denial) = outcome.as_ref().ok().filter(|answer| !answer.allowed()) else {
+        return Ok(None);
+    };
+    let Some(exceptions) = app.live.current().exceptions.get(&route.id).cloned() else {
+        return Ok(None);
+    };
+    let Some(subject) = Subject::of(request, !origin.is_audit()) else {
+        return Ok(None);
+    };
+    let message = denial.message().unwrap_or_default();
+    app.examiner
+        .covering(&exceptions, subject, message, call.deadline)
+        .await
+}
+
+fn relieve(
+    app: &App,
+    route: &Route,
+    request: &Request,
+    verdict: &'static str,
+    relief: &Relief,
+) -> AdmissionResponse {
+    let id = &route.id;
+    let mut exception = None;
+    let (key, note) = match relief {
+        Relief::Suspended(how) => ("suspended", format!("policy {id} is {how}")),
+        Relief::Excepted(used) => {
+            let Exception {
+                name,
+                expires,
+                reason,
+                ..
+            } = &**used;
+            route.metrics.exception_used(name);
+            exception = Some(name.as_str());
+            let note = format!(
+                "policy {id} would deny this request, but exception {name} allows it until {expires}: {reason}"
+            );
+            ("exception", note)
+        }
+        Relief::Finalizers => (
+            "finalizers",
+            format!("policy {id} would deny this object, but lets its finalizers be removed"),
+        ),
+    };
+    let mut response = verdict::unenforced(request.uid(), Ok(Answer::allow()));
+    route.enforcement.warn(&mut response, &note);
+    response.audit_annotations = Some([(key.to_owned(), note)].into());
+    if let Some(log) = &app.decisions {
+        log.record(&Decision {
+            route,
+            request,
+            verdict,
+            admitted: true,
+            exception,
+        });
+    }
+    response
+}
+
+fn name_of(outcome: &Outcome) -> &'static str {
+    match outcome.as_ref().map(|answer| &answer.verdict) {
+        Ok(Verdict::Allow) => "allow",
+        Ok(Verdict::Mutate(_)) => "mutate",
+        Ok(Verdict::Deny) => "deny",
+        Err(_) => "failure",
+    }
+}

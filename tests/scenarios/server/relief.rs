@@ -1,0 +1,123 @@
+//! Denials that are let through, and the log of decisions.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use wasmgate_tests::{PATIENCE, eventually};
+
+use super::guest::Guest;
+use super::support::{Shelf, metric, review, serve, serve_with};
+
+fn baseline() -> Value {
+    json!({"module": "builtin://pod-security", "settings": {"level": "baseline"}})
+}
+
+fn exception(expires: &str) -> Value {
+    json!({"exception": {"policies": ["a"], "objects": [{"kind": "Pod"}], "reason": "legacy", "expires": expires}})
+}
+
+#[tokio::test]
+async fn finalizers_can_be_removed_unless_that_is_what_the_policy_forbids() {
+    let keeps = json!({"validations": [{"expression": "size(object.metadata.finalizers) == size(oldObject.metadata.finalizers)"}]});
+    let server = serve(
+        &json!({"pods": baseline(), "keeper": {"module": "builtin://cel", "settings": keeps}}),
+    )
+    .await;
+    let allowed = async |policy, change: Value| {
+        let mut review = review();
+        let request = &mut review["request"];
+        let terminating = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "finalizers": ["a/b"]}});
+        json_patch::merge(&mut request["object"], &terminating);
+        request["oldObject"] = request["object"].clone();
+        request["operation"] = json!("UPDATE");
+        json_patch::merge(&mut request["object"], &change);
+        server.validate(policy, &review).await["allowed"] == true
+    };
+    assert!(allowed("pods", json!({"metadata": {"finalizers": []}})).await);
+    assert!(!allowed("keeper", json!({"metadata": {"finalizers": []}})).await);
+    assert!(
+        !allowed(
+            "pods",
+            json!({"metadata": {"finalizers": []}, "spec": {"hostPID": true}})
+        )
+        .await
+    );
+}
+
+#[tokio::test]
+async fn an_exception_is_seen_counted_and_logged_and_covers_only_its_policy() {
+    let shelf = Shelf::new();
+    let log = shelf.0.path().join("decisions");
+    let policies = json!({
+        "a": shelf.entry(Guest::denying("quotes the object")), "b": baseline(),
+        "over": exception("2020-01-01T00:00:00Z"), "running": exception("2100-01-01T00:00:00Z"),
+    });
+    let server = serve_with(&policies, &["--decision-log", log.to_str().unwrap()]).await;
+    let response = server.validate("a", &review()).await;
+    assert_eq!(response["allowed"], true);
+    for note in [
+        &response["warnings"][0],
+        &response["auditAnnotations"]["exception"],
+    ] {
+        assert!(
+            note.as_str().unwrap().contains("exception running"),
+            "{response}"
+        );
+    }
+    assert_eq!(server.validate("b", &review()).await["allowed"], false);
+    assert_eq!(
+        server.post("/audit/a", &review()).await.unwrap()["response"]["allowed"],
+        false
+    );
+    assert_eq!(
+        metric(&server, "wasmgate_exception_uses_total", &["running"]).await,
+        Some(1.0)
+    );
+
+    let text = eventually("two decisions", PATIENCE, async || {
+        let text = std::fs::read_to_string(&log)?;
+        ensure!(text.matches('\n').count() == 2);
+        Ok(text)
+    })
+    .await;
+    assert!(
+        !text.contains("quotes") && !text.contains("containers"),
+        "{text}"
+    );
+    let lines = text
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let lines = lines.map(|line| {
+        json!([
+            line["policy"],
+            line["verdict"],
+            line["admitted"],
+            line["exception"]
+        ])
+    });
+    assert_eq!(
+        Vec::from_iter(lines),
+        [
+            json!(["a", "deny", true, "running"]),
+            json!(["b", "deny", false, null])
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_blocked_decision_log_drops_lines_and_delays_nothing() {
+    let shelf = Shelf::new();
+    let pipe = shelf.0.path().join("pipe");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
+    let members = Vec::from_iter((0..100).map(|number| format!("p{number}")));
+    let accepting = shelf.entry(Guest::accepting());
+    let mut policies = Value::from_iter(members.iter().map(|id| (id.clone(), accepting.clone())));
+    policies["all"] = json!({"members": members});
+    let server = serve_with(&policies, &["--decision-log", pipe.to_str().unwrap()]).await;
+    for _ in 0..90 {
+        assert_eq!(
+            server.post("/validate-set/all", &review()).await.unwrap()["response"]["allowed"],
+            true
+        );
+    }
+    assert!(metric(&server, "wasmgate_decisions_dropped_total", &[]).await > Some(0.0));
+}
