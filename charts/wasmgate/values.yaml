@@ -243,6 +243,6 @@ grafanaDashboard:
 # Limits who may connect to our pods. Each list holds NetworkPolicy peers; empty allows anyone.
 networkPolicy:
   enabled: false
-  # The API servers, usually as an ipBlock.
+  # The API servers, usually as an ipBlock. They may read metrics too, which `doctor` needs.
   webhookFrom: []
   metricsFrom: []

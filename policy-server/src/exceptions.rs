@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 use wasmgate_api::{
-    capability::{ContextResource, Grants},
+    capability::{ContextResource, Grants, is_not_found},
     exception::{Cover, Exception, Owner, Subject},
 };
 use wasmgate_runtime::{HostCall, HostCalls};
@@ -109,12 +109,7 @@ impl Examiner {
         });
         match tokio::time::timeout_at(until.into(), call).await {
             Ok(Ok(object)) => Ok(String::from_utf8(object).ok()),
-            // The wording is part of the guest ABI, so it cannot change.
-            Ok(Err(cause))
-                if cause.contains(&format!("Cannot find {api_version}/{kind} named")) =>
-            {
-                Ok(None)
-            }
+            Ok(Err(cause)) if is_not_found(&cause) => Ok(None),
             Ok(Err(cause)) => Err(cause),
             Err(_) => Err(format!(
                 "the API server is too slow to show the Pod's {kind}"

@@ -9,7 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 use wasmgate_api::{
-    access::{self, Reminder, Rights},
+    access::{self, Reminder, Right, Rights},
     capability::ContextResource,
     config::Entry,
 };
@@ -121,7 +121,17 @@ async fn check(app: &App, cluster: &dyn ClusterRights) -> Result<(Rights, Lack),
             needs.insert(resource, cluster.to_read(resource).await);
         }
     }
-    let needed = needs.values().flatten().cloned().collect();
+    let mut needed: Rights = needs.values().flatten().cloned().collect();
+    let mut targets = set
+        .exceptions
+        .values()
+        .flat_map(|list| list.iter())
+        .flat_map(|each| &each.objects);
+    if targets.any(|target| !target.controllers.is_empty()) {
+        // They lead from a Pod to its workload.
+        needed.extend(Right::each(None, "apps", "replicasets", "get"));
+        needed.extend(Right::each(None, "batch", "jobs", "get"));
+    }
     let missing = cluster.missing(needed).await?;
     let by_policy = set.policies.values().filter_map(|route| {
         let needed = route.context.iter().flat_map(|resource| &needs[resource]);

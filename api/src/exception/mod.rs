@@ -131,8 +131,8 @@ impl Target {
         };
         let trusted = match &subject.requester {
             Requester::Nobody => !self.controllers.is_empty(),
-            // A Pod that exists can be labelled or freed by anyone, but hardly changed.
-            Requester::User(_) if subject.is_existing_pod() => !self.controllers.is_empty(),
+            // Anyone may label or free such a Pod. One with a forged owner had to pass to be created.
+            Requester::User(_) if subject.is_old_offender => !self.controllers.is_empty(),
             Requester::User(name) => self.controllers.contains(name),
         };
         let is_workload = |owner: &Owner| self.uid.as_ref() == Some(&owner.uid);

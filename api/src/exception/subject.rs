@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::matching::Labels;
 use crate::review::Request;
@@ -22,6 +23,8 @@ pub struct Subject {
     /// The controller of [`Subject::intermediary`], once that has been looked up.
     pub workload: Option<Option<Owner>>,
     pub requester: Requester,
+    /// It is a Pod that keeps its spec, and the policy denied it as it was before this update too.
+    pub is_old_offender: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -96,6 +99,7 @@ impl Subject {
             labels: current.labels.clone().unwrap_or_default(),
             owner: owner.cloned(),
             workload: None,
+            is_old_offender: false,
             requester: match admission {
                 true => Requester::User(envelope.username.clone()),
                 false => Requester::Nobody,
@@ -123,8 +127,15 @@ impl Subject {
         self.group.is_empty() && self.kind == "Pod"
     }
 
-    pub(super) fn is_existing_pod(&self) -> bool {
-        self.is_pod() && self.uid.is_some()
+    pub fn is_pod_that_keeps_its_spec(&self, request: &Request) -> bool {
+        let spec = |object: Option<&str>| {
+            serde_json::from_str::<Value>(object?)
+                .ok()?
+                .get_mut("spec")
+                .map(Value::take)
+        };
+        self.is_pod()
+            && spec(request.old_object()).is_some_and(|old| Some(old) == spec(request.subject()))
     }
 
     /// A mutating webhook is called before a name is generated.

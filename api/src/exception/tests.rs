@@ -113,10 +113,19 @@ fn an_owner_cannot_be_put_on_by_an_update() {
         json!({"name": "a", "uid": "a-uid"}),
         owned("a", "Deployment", "web-uid"),
     );
-    let covered = |kind, old| cover(&for_web(), &subject("ann", kind, &claimed, Some(old)));
-    assert_eq!(covered("Pod", &stray), Cover::No);
-    assert_eq!(covered("Pod", &claimed), Cover::Yes);
-    assert_eq!(covered("ReplicaSet", &claimed), Cover::No);
+    let covered = |old, is_old_offender| {
+        let pod = subject("ann", "Pod", &claimed, Some(old));
+        cover(
+            &for_web(),
+            &Subject {
+                is_old_offender,
+                ..pod
+            },
+        )
+    };
+    assert_eq!(covered(&stray, true), Cover::No);
+    assert_eq!(covered(&claimed, true), Cover::Yes);
+    assert_eq!(covered(&claimed, false), Cover::No);
 }
 
 #[test]

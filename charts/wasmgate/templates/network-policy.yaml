@@ -28,7 +28,8 @@ spec:
         - port: 8080
         {{- end }}
       {{- with .Values.networkPolicy.metricsFrom }}
+      # doctor and suspend read metrics through the API server.
       from:
-        {{- toYaml . | nindent 8 }}
+        {{- concat . $.Values.networkPolicy.webhookFrom | toYaml | nindent 8 }}
       {{- end }}
 {{- end }}

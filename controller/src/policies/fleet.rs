@@ -94,6 +94,13 @@ impl Fleet {
         self.all_report(|report| report.sets.contains_key(name))
     }
 
+    /// A replica that has fallen silent may hang, whatever it said last.
+    pub(super) fn skips(&self, id: &str) -> bool {
+        self.taking_traffic()
+            .all(|replica| replica.silence.is_none())
+            && self.all_report(|report| report.suspensions.contains_key(id))
+    }
+
     /// Whether it is true of every replica that can take traffic, at least one.
     pub(crate) fn all_report(&self, holds: impl Fn(&ServerStatus) -> bool) -> bool {
         let says_so = |replica: &Replica| replica.report.as_deref().is_some_and(&holds);

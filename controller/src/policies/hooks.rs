@@ -295,10 +295,7 @@ impl<'a> Planner<'a> {
             true => Some(&own[..]),
             false => set_of(hook).and_then(|set| Some(&self.ledger.sets.get(set)?.members[..])),
         };
-        let is_skipped = |id: &str| {
-            self.fleet
-                .all_report(|report| report.suspensions.contains_key(id))
-        };
+        let is_skipped = |id: &str| self.fleet.skips(id);
         let off = self
             .live
             .suspensions

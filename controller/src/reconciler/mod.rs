@@ -59,7 +59,8 @@ struct Pass<'a> {
     /// The RBAC rules that the controller lacks.
     lack: Vec<String>,
     docket: &'a mut Option<Arc<Docket>>,
-    suspensions: Record,
+    /// The last that could be read.
+    suspensions: &'a mut Record,
     letters: Vec<Letter>,
     /// By the server's name.
     fleets: BTreeMap<String, Fleet>,
@@ -100,7 +101,7 @@ async fn reconcile(
     let (mut trust, identity) = (certificates.trust(), certificates.identity());
     let mut writer = Writer::new(cluster.clone());
     let mut servers = BTreeMap::new();
-    let mut docket = None;
+    let (mut docket, mut suspensions) = (None, Record::default());
     let mut known_problems = Vec::new();
     loop {
         let (began, began_at) = (Instant::now(), now());
@@ -115,7 +116,7 @@ async fn reconcile(
                 writer: &mut writer,
                 lack,
                 docket: &mut docket,
-                suspensions: Record::default(),
+                suspensions: &mut suspensions,
                 letters: Vec::new(),
                 fleets: BTreeMap::new(),
             };
@@ -168,7 +169,7 @@ impl Pass<'_> {
             suspension::CONFIG_MAP,
         );
         match Record::stored_in(&stored.unwrap_or_default()) {
-            Ok(record) => self.suspensions = record,
+            Ok(record) => *self.suspensions = record,
             Err(problem) => problems.push(problem),
         }
         let mut policies = self.policies_by_server();

@@ -95,7 +95,7 @@ impl ServerState {
         pods.retain(|pod| label(pod, SERVER_LABEL) == Some(&server.metadata.name));
         let fleet = self.replicas.survey(&pods, &workload.host(), now());
         self.observe_hooks(pass, server);
-        self.live.suspensions.clone_from(&pass.suspensions);
+        self.live.suspensions.clone_from(pass.suspensions);
         let obstacles = self.ledger.advance(&wanted, &fleet, &self.live, now());
 
         let mut outcomes = Outcomes {

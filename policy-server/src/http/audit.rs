@@ -85,15 +85,12 @@ async fn judge(app: &App, route: &Arc<Route>, request: &Arc<Request>) -> BatchRe
         in_place: true,
     };
     let (route, evaluation) = evaluate::run(app, route.clone(), request, Origin::Batch, call).await;
-    let outcome = &evaluation.outcome;
-    // One that cannot be checked does not count at admission either.
-    let exception = enforce::exception(app, &route, request, outcome, Origin::Batch, call).await;
-    BatchResult {
-        exception: exception
-            .ok()
-            .flatten()
-            .map(|exception| exception.name.clone()),
-        ..result(evaluation)
+    match enforce::exception(app, &route, request, &evaluation, Origin::Batch, call).await {
+        Ok(exception) => BatchResult {
+            exception: exception.map(|exception| exception.name.clone()),
+            ..result(evaluation)
+        },
+        Err(doubt) => error(&doubt),
     }
 }
 
@@ -101,6 +98,7 @@ fn result(
     Evaluation {
         outcome,
         outside_data,
+        ..
     }: Evaluation,
 ) -> BatchResult {
     match outcome {

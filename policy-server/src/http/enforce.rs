@@ -50,30 +50,29 @@ async fn enforce(
     request: &Arc<Request>,
     origin: Origin,
     call: Call,
-    Evaluation {
-        outcome,
-        outside_data,
-    }: Evaluation,
+    evaluation: Evaluation,
 ) -> AdmissionResponse {
     let (id, uid, enforcement) = (&route.id, request.uid(), &route.enforcement);
-    let verdict = name_of(&outcome);
+    let verdict = name_of(&evaluation.outcome);
     let mut warnings = Vec::new();
-    if matches!(verdict, "deny" | "mutate") {
-        match Box::pin(relief(app, route, request, &outcome, call)).await {
+    if matches!(verdict, "deny" | "mutate") && !evaluation.lookup_failed {
+        match Box::pin(relief(app, route, request, &evaluation, call)).await {
             Ok(Some(relief)) => return relieve(app, route, request, verdict, &relief),
             Ok(None) => {}
             Err(doubt) => warnings.push(doubt),
         }
     }
-    if outside_data && let Some(rules) = app.lack.load().by_policy.get(id) {
+    if evaluation.outside_data
+        && let Some(rules) = app.lack.load().by_policy.get(id)
+    {
         warnings.push(format!(
             "policy {id} cannot read the cluster, as its server lacks the RBAC rule {}",
             rules.join(" and ")
         ));
     }
     let mut response = match origin {
-        Origin::Set => enforcement.respond_validating(id, uid, outcome),
-        _ => enforcement.respond(id, uid, outcome),
+        Origin::Set => enforcement.respond_validating(id, uid, evaluation.outcome),
+        _ => enforcement.respond(id, uid, evaluation.outcome),
     };
     for warning in warnings {
         enforcement.warn(&mut response, &warning);
@@ -94,42 +93,61 @@ async fn relief(
     app: &App,
     route: &Route,
     request: &Request,
-    outcome: &Outcome,
+    evaluation: &Evaluation,
     call: Call,
 ) -> Result<Option<Relief>, String> {
-    if let Ok(policy) = &route.policy
-        && route.enforcement.refuses(outcome)
+    let refuses = |outcome: &Outcome| route.enforcement.refuses(outcome);
+    // If the unchanged object passes, it is the removal itself that the policy objects to.
+    if refuses(&evaluation.outcome)
         && request.only_removes_finalizers()
-        && let Some(unchanged) = request.changing_nothing()
+        && unchanged(route, request, call)
+            .await
+            .as_ref()
+            .is_some_and(refuses)
     {
-        // If the unchanged object passes, it is the removal itself that the policy objects to.
-        let evaluation = policy.evaluate(&Arc::new(unchanged), call).await;
-        if route.enforcement.refuses(&evaluation.outcome) {
-            return Ok(Some(Relief::Finalizers));
-        }
+        return Ok(Some(Relief::Finalizers));
     }
-    let exception = exception(app, route, request, outcome, Origin::Validate, call).await?;
+    let exception = exception(app, route, request, evaluation, Origin::Validate, call).await?;
     Ok(exception.map(Relief::Excepted))
 }
 
-/// The exception that covers this outcome, if it is a denial.
+/// What the policy makes of this update if it changes nothing.
+async fn unchanged(route: &Route, request: &Request, call: Call) -> Option<Outcome> {
+    let (policy, request) = (
+        route.policy.as_ref().ok()?,
+        Arc::new(request.changing_nothing()?),
+    );
+    Some(policy.evaluate(&request, call).await.outcome)
+}
+
+/// The exception that covers this evaluation, if it is a denial of the object.
 pub(super) async fn exception(
     app: &App,
     route: &Route,
     request: &Request,
-    outcome: &Outcome,
+    evaluation: &Evaluation,
     origin: Origin,
     call: Call,
 ) -> Result<Option<Arc<Exception>>, String> {
-    let Some(denial) = outcome.as_ref().ok().filter(|answer| !answer.allowed()) else {
+    let answer = evaluation
+        .outcome
+        .as_ref()
+        .ok()
+        .filter(|_| !evaluation.lookup_failed);
+    let Some(denial) = answer.filter(|answer| !answer.allowed()) else {
         return Ok(None);
     };
     let Some(exceptions) = app.live.current().exceptions.get(&route.id).cloned() else {
         return Ok(None);
     };
-    let Some(subject) = Subject::of(request, !origin.is_audit()) else {
+    let Some(mut subject) = Subject::of(request, !origin.is_audit()) else {
         return Ok(None);
     };
+    if subject.is_pod_that_keeps_its_spec(request) {
+        let before = unchanged(route, request, call).await;
+        subject.is_old_offender =
+            before.is_some_and(|outcome| outcome.is_ok_and(|answer| !answer.allowed()));
+    }
     let message = denial.message().unwrap_or_default();
     app.examiner
         .covering(&exceptions, subject, message, call.deadline)

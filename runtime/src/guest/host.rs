@@ -1,6 +1,9 @@
 //! A guest's call to a host capability, the same under waPC and WASI.
 
-use wasmgate_api::{capability::PATHS, text};
+use wasmgate_api::{
+    capability::{PATHS, is_not_found},
+    text,
+};
 use wasmtime::Caller;
 
 use super::{Fault, State, state::view};
@@ -65,5 +68,8 @@ pub(super) async fn call(
         grants: &client.grants,
         deadline: Some(state.deadline),
     };
-    Ok(host.call(call).await)
+    let reply = host.call(call).await;
+    state.observed.lookup_failed |=
+        namespace == "kubernetes" && reply.as_ref().is_err_and(|error| !is_not_found(error));
+    Ok(reply)
 }

@@ -25,7 +25,7 @@ use crate::{
     sandbox::{Held, Sandbox, Slice},
 };
 pub(crate) use fault::Fault;
-pub(crate) use state::{Input, State};
+pub(crate) use state::{Input, Observed, State};
 
 /// A module in the service of one policy.
 #[derive(Clone)]

@@ -27,6 +27,7 @@ pub(crate) struct State {
 pub(crate) struct Observed {
     /// A host call other than logging, or the wall clock.
     pub(crate) outside_data: bool,
+    pub(crate) lookup_failed: bool,
     pub(crate) randomness: bool,
 }
 

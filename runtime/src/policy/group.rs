@@ -21,6 +21,7 @@ impl Group {
     pub(super) async fn evaluate(&self, request: &Arc<Request>, call: Call) -> Evaluation {
         let mut known = BTreeMap::new();
         let (mut causes, mut failed, mut outside_data) = (Vec::new(), None, false);
+        let mut lookup_failed = false;
         let truth = loop {
             let name = match self.expression.evaluate(&known) {
                 Ok(truth) => break truth,
@@ -29,6 +30,7 @@ impl Group {
             // The expression was parsed against these members.
             let evaluation = self.members[name].evaluate(request, call).await;
             outside_data |= evaluation.outside_data;
+            lookup_failed |= evaluation.lookup_failed;
             let (truth, message) = match evaluation.outcome {
                 Ok(Answer {
                     verdict: Verdict::Allow,
@@ -80,6 +82,7 @@ impl Group {
         Evaluation {
             outcome,
             outside_data,
+            lookup_failed,
         }
     }
 

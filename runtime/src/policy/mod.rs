@@ -5,7 +5,10 @@ mod load;
 mod program;
 mod schedule;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use wasmgate_api::{review::Request, status::ModuleStatus, verdict::Outcome};
 
@@ -36,6 +39,8 @@ pub struct Evaluation {
     pub outcome: Outcome,
     /// It made a host call or read the clock, so the same request may fare differently later.
     pub outside_data: bool,
+    /// It could not read the cluster, so a denial may be no judgement on the object.
+    pub lookup_failed: bool,
 }
 
 impl Policy {
@@ -50,6 +55,14 @@ impl Policy {
         match &self.0 {
             Kind::Module(module) => vec![module.program.status(None)],
             Kind::Group(group) => group.modules(),
+        }
+    }
+
+    /// How long the module's own code takes over one request, where that can be told apart. For `bench`.
+    pub async fn time_in_guest(&self, request: &Arc<Request>) -> Option<Duration> {
+        match &self.0 {
+            Kind::Module(module) => module.program.time_in_guest(request).await,
+            Kind::Group(_) => None,
         }
     }
 
@@ -71,6 +84,7 @@ impl From<Outcome> for Evaluation {
         Self {
             outcome,
             outside_data: false,
+            lookup_failed: false,
         }
     }
 }

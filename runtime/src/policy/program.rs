@@ -14,7 +14,7 @@ use wasmgate_api::{
 
 use super::{Evaluation, LoadError};
 use crate::{
-    guest::{Fault, Guest, Input, Setup},
+    guest::{Fault, Guest, Input, Observed, Setup},
     module::Image,
     rego::Rego,
     sandbox::Held,
@@ -77,7 +77,7 @@ impl Program {
             settings: self.settings.clone(),
             request: Some(request.clone()),
         };
-        let (reply, outside_data) = self
+        let (reply, observed) = self
             .call(Function("validate", "validate"), input, image, deadline)
             .await;
         let is_command = matches!(self.abi, Abi::Command);
@@ -95,8 +95,24 @@ impl Program {
         };
         Evaluation {
             outcome,
-            outside_data,
+            outside_data: observed.outside_data,
+            lookup_failed: observed.lookup_failed,
         }
+    }
+
+    /// `None` unless it is a waPC guest with an image, since any other does its start-up in there too.
+    pub(super) async fn time_in_guest(&self, request: &Arc<Request>) -> Option<Duration> {
+        let mut guest = Guest::new(&self.setup, Some(self.image()?), self.deadline())
+            .await
+            .ok()?;
+        guest.store.data_mut().be_discreet_about(request);
+        let input = Input {
+            settings: self.settings.clone(),
+            request: Some(request.clone()),
+        };
+        let began = Instant::now();
+        guest.call_wapc("validate", input).await.ok()?;
+        Some(began.elapsed())
     }
 
     pub(super) async fn check_settings(&self) -> Result<(), LoadError> {
@@ -163,25 +179,27 @@ impl Program {
         }
     }
 
-    /// Calls a fresh instance, outside any evaluation.
+    /// Calls a fresh instance, outside any evaluation, and says whether it read outside data.
     async fn ask(&self, function: Function, input: Input) -> (Result<Vec<u8>, Fault>, bool) {
         let deadline = self.deadline();
         let call =
             tokio::time::timeout_at(deadline.into(), self.call(function, input, None, deadline));
-        call.await.unwrap_or((Err(Fault::Timeout), true))
+        call.await
+            .map_or((Err(Fault::Timeout), true), |(reply, observed)| {
+                (reply, observed.outside_data)
+            })
     }
 
-    /// The reply, and whether outside data went into it.
     async fn call(
         &self,
         Function(operation, argument): Function,
         input: Input,
         image: Option<&Image>,
         deadline: Instant,
-    ) -> (Result<Vec<u8>, Fault>, bool) {
+    ) -> (Result<Vec<u8>, Fault>, Observed) {
         let mut guest = match Guest::new(&self.setup, image, deadline).await {
             Ok(guest) => guest,
-            Err(fault) => return (Err(fault), false),
+            Err(fault) => return (Err(fault), Observed::default()),
         };
         if let Some(request) = &input.request {
             guest.store.data_mut().be_discreet_about(request);
@@ -195,6 +213,6 @@ impl Program {
             }
             guest.call_wapc(operation, input).await
         };
-        (reply.await, guest.store.data().observed.outside_data)
+        (reply.await, guest.store.data().observed)
     }
 }

@@ -91,6 +91,8 @@ impl Rego {
         Evaluation {
             outcome: outcome.await,
             outside_data,
+            // Without its inventory, it is not run at all.
+            lookup_failed: false,
         }
     }
 

@@ -1,6 +1,10 @@
 //! Server CPU, throughput and latency for one policy at a time.
 
-use anyhow::{Result, ensure};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use wasmgate_tests::binary;
 
 use crate::{
     Bench,
@@ -20,6 +24,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
         "Policy",
         "Server",
         "CPU µs/request",
+        "In the guest µs",
         "Requests/s",
         "p50 µs",
         "p99 µs",
@@ -63,6 +68,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
             &name,
             &"Wasmgate",
             &costs[0].cpu,
+            &figure(time_in_guest(bench, &file[name]).await?),
             &costs[0].rate,
             &costs[0].p50,
             &costs[0].p99,
@@ -74,6 +80,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
                 &their_name,
                 &"Kubewarden",
                 &theirs.cpu,
+                &"",
                 &theirs.rate,
                 &theirs.p50,
                 &theirs.p99,
@@ -90,4 +97,28 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The floor under any host: microseconds in the module's own code, as `wasmgate bench` has it.
+async fn time_in_guest(bench: &Bench, entry: &Value) -> Result<f64> {
+    let mut command = Command::new(binary());
+    command
+        .args([
+            "bench",
+            "--warm-up-time=0",
+            "--measurement-time=0",
+            "--num-samples=500",
+            "--request-path=-",
+        ])
+        .arg(format!("--settings-json={}", entry["settings"]))
+        .args(entry["module"].as_str())
+        .env("XDG_CACHE_HOME", bench.cache.path());
+    let output = wasmgate_tests::run(command, str::from_utf8(&bench.request)?)
+        .await
+        .ok()?;
+    let median = output
+        .split_once("in the guest: median ")
+        .and_then(|(_, rest)| rest.split(',').next());
+    let median: jiff::SignedDuration = median.context("the module has no warm image")?.parse()?;
+    Ok(median.as_secs_f64() * 1e6)
 }

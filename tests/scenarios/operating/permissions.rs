@@ -102,6 +102,10 @@ async fn lost_rights_are_named_enforcement_goes_on_and_nothing_needs_a_restart()
     .await;
     send(&node, "DELETE", &format!("{POLICIES}/nosy"), json!({})).await;
     release.wait_for_policy("identity").await;
+    // It must not let a Pod through whose account could not be read.
+    let spec = json!({"reason": "broad", "expires": "2100-01-01T00:00:00Z", "policies": ["identity"], "objects": [{"kind": "Pod", "namePrefix": "probe"}]});
+    let broad = json!({"apiVersion": "wasmgate.dev/v1", "kind": "PolicyException", "metadata": {"name": "broad", "namespace": "wasmgate"}, "spec": spec});
+    node.apply(&broad.to_string()).await;
     let old = pod_with_role(&node, "old").await;
     eventually("the variable", PATIENCE, async || {
         let stored = node.admit_pod("identity", &old).await?;

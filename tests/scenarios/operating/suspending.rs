@@ -113,6 +113,12 @@ async fn one_policy_of_a_shared_hook_is_skipped(node: &Node) {
             .failure()
             .contains("did you mean")
     );
+    assert!(
+        wasmgate(node, "suspend --all -n tenant --reason habit")
+            .await
+            .failure()
+            .contains("runs in namespace wasmgate")
+    );
     let said = wasmgate(node, "suspend baseline --for 1h --reason drill")
         .await
         .success();

@@ -121,3 +121,36 @@ async fn a_blocked_decision_log_drops_lines_and_delays_nothing() {
     }
     assert!(metric(&server, "wasmgate_decisions_dropped_total", &[]).await > Some(0.0));
 }
+
+#[tokio::test]
+async fn a_pod_that_claims_an_excepted_owner_cannot_be_changed_into_an_offender() {
+    let rule = "object.spec.containers[0].image != 'bad' && !('bad' in object.metadata.labels)";
+    let mut bound = exception("2100-01-01T00:00:00Z");
+    bound["exception"]["objects"] = json!([{"uid": "web", "controllers": ["controller"]}]);
+    let policy =
+        json!({"module": "builtin://cel", "settings": {"validations": [{"expression": rule}]}});
+    let server = serve(&json!({"a": policy, "bound": bound})).await;
+    let pod = |image, label: &str| {
+        let owners = json!([{"kind": "StatefulSet", "uid": "web", "controller": true}]);
+        json!({"metadata": {"uid": "1", "ownerReferences": owners, "labels": {label: ""}}, "spec": {"containers": [{"image": image}]}})
+    };
+    for (old, new, allowed) in [
+        (pod("bad", "x"), pod("bad", "y"), true),
+        (pod("good", "x"), pod("bad", "x"), false),
+        (pod("good", "x"), pod("good", "bad"), false),
+        (pod("good", "bad"), pod("bad", "bad"), false),
+    ] {
+        let mut review = review();
+        let request = &mut review["request"];
+        (
+            request["operation"],
+            request["oldObject"],
+            request["object"],
+        ) = (json!("UPDATE"), old, new);
+        assert_eq!(
+            server.validate("a", &review).await["allowed"],
+            allowed,
+            "{review}"
+        );
+    }
+}

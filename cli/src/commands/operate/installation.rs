@@ -64,10 +64,7 @@ impl Target {
                 .context("cannot set up a Kubernetes client")?,
             namespace: String::new(),
         };
-        installation.namespace = match &self.namespace {
-            Some(namespace) => namespace.clone(),
-            None => installation.find_namespace().await?,
-        };
+        installation.namespace = installation.find_namespace(self.namespace.as_ref()).await?;
         Ok(installation)
     }
 }
@@ -196,24 +193,20 @@ impl Installation {
         }
     }
 
-    async fn find_namespace(&self) -> Result<String> {
-        let hint = "cannot find Wasmgate's namespace; give --namespace";
-        let configurations = self.list(WEBHOOKS[0], OUR_WEBHOOKS).await.context(hint)?;
-        let mut found: BTreeSet<_> = configurations
-            .iter()
-            .filter_map(|each| each["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str())
-            .map(str::to_owned)
-            .collect();
-        if found.is_empty() {
-            let deployments = self
-                .list("/apis/apps/v1/deployments", CONTROLLERS)
-                .await
-                .context(hint)?;
-            let namespaces = deployments
+    async fn find_namespace(&self, given: Option<&String>) -> Result<String> {
+        let found = self.namespaces().await;
+        if let Some(given) = given {
+            // Out of habit, people give the namespace of their workload.
+            return match found
                 .iter()
-                .filter_map(|each| each["metadata"]["namespace"].as_str());
-            found.extend(namespaces.map(str::to_owned));
+                .find(|found| !found.contains(given))
+                .and_then(BTreeSet::first)
+            {
+                Some(ours) => bail!("Wasmgate runs in namespace {ours}, and not in {given}"),
+                None => Ok(given.clone()),
+            };
         }
+        let mut found = found.context("cannot find Wasmgate's namespace; give --namespace")?;
         match (found.pop_first(), found.first()) {
             (Some(only), None) => Ok(only),
             (Some(one), Some(other)) => {
@@ -221,6 +214,24 @@ impl Installation {
             }
             (None, _) => bail!("Wasmgate is not installed in this cluster"),
         }
+    }
+
+    async fn namespaces(&self) -> Result<BTreeSet<String>> {
+        let configurations = self.list(WEBHOOKS[0], OUR_WEBHOOKS).await?;
+        let services = configurations
+            .iter()
+            .map(|each| &each["webhooks"][0]["clientConfig"]["service"]);
+        let found = BTreeSet::from_iter(
+            services.filter_map(|service| Some(service["namespace"].as_str()?.to_owned())),
+        );
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let deployments = self.list("/apis/apps/v1/deployments", CONTROLLERS).await?;
+        Ok(deployments
+            .iter()
+            .map(|each| meta(each, "namespace").to_owned())
+            .collect())
     }
 }
 

@@ -56,7 +56,19 @@ impl Suspend {
     pub(super) async fn run(self) -> Result<ExitCode> {
         let installation = &self.target.connect().await?;
         let id = match &self.which.policy {
-            Some(name) => one_of(name, &installation.policies().await?.into_keys().collect())?,
+            Some(name) => {
+                // The hook of a deleted policy stays for as long as the controller is down.
+                let hooks = Hooks::read(installation).await?;
+                let called = hooks
+                    .all()
+                    .flat_map(|hook| hook.members.unwrap_or_default());
+                one_of(
+                    name,
+                    &called
+                        .chain(installation.policies().await?.into_keys())
+                        .collect(),
+                )?
+            }
             None => Suspension::ALL.to_owned(),
         };
         let since = Timestamp::from_second(Timestamp::now().as_second())?;

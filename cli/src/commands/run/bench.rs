@@ -68,6 +68,13 @@ impl Bench {
                     .map(drop)?)
             };
             plan.time("validate", validate).await?;
+            let mut times = Vec::new();
+            for _ in 0..plan.samples {
+                times.extend(policy.time_in_guest(&session.request).await);
+            }
+            if !times.is_empty() {
+                report("of that, in the guest", times)?;
+            }
         }
         session.close()
     }
@@ -90,17 +97,17 @@ impl Plan {
                 std::fs::create_dir_all(RESULTS).and_then(|()| std::fs::write(&path, json));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
-        samples.sort();
-        let (least, median, most) = (
-            samples[0],
-            samples[samples.len() / 2],
-            samples[samples.len() - 1],
-        );
-        Ok(writeln!(
-            std::io::stdout(),
-            "{label}: median {median:.1?}, min {least:.1?}, max {most:.1?}"
-        )?)
+        report(label, samples)
     }
+}
+
+fn report(label: &str, mut samples: Vec<Duration>) -> Result<()> {
+    samples.sort();
+    let [least, median, most] = [0, samples.len() / 2, samples.len() - 1].map(|rank| samples[rank]);
+    Ok(writeln!(
+        std::io::stdout(),
+        "{label}: median {median:.1?}, min {least:.1?}, max {most:.1?}"
+    )?)
 }
 
 /// Runs `work` at least once.
