@@ -40,7 +40,7 @@ pub(crate) fn log_failure(what: &str, error: &dyn Display) {
         }
         *logged = Some(Instant::now());
     }
-    tracing::warn!(error, "{what}");
+    tracing::warn!(target: "wasmgate_controller", error, "{what}");
 }
 
 /// Every replica runs it. It never returns.

@@ -135,19 +135,8 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
     release.wait_for_policy("baseline").await;
     until_refused(&node, Guard::NAME, &Guard::pod(true), DENIED).await;
 
-    let scale = [
-        "patch",
-        "-n",
-        Guard::NAME,
-        "deployment/web",
-        "-p",
-        r#"{"spec":{"replicas":2}}"#,
-    ];
-    let scaled = node.try_kubectl(&scale, "").await;
-    assert!(
-        scaled.code == Some(0) && scaled.stderr.contains("exception guarded-web-baseline"),
-        "{scaled:?}"
-    );
+    let web = format!("{DEPLOYMENTS}/web");
+    send(&node, "PATCH", &web, json!({"spec": {"replicas": 2}})).await;
     send(
         &node,
         "DELETE",
@@ -167,7 +156,6 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
     .await;
     pods_of(&node, "worker", 1, "app:2").await;
 
-    let web = format!("{DEPLOYMENTS}/web");
     assert_denied(&node, "POST", DEPLOYMENTS, deployment("newcomer")).await;
     assert_denied(
         &node,
@@ -178,9 +166,26 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
     .await;
     let look_alike = with(
         old_pod,
-        json!({"metadata": {"uid": null, "resourceVersion": null}}),
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"uid": null, "resourceVersion": null}}),
     );
-    assert_denied(&node, "POST", PODS, look_alike).await;
+    assert_denied(&node, "POST", PODS, look_alike.clone()).await;
+    let as_its_controller = async || {
+        let user = "--as=system:serviceaccount:kube-system:replicaset-controller";
+        let create = [
+            "create",
+            user,
+            "--dry-run=server",
+            "--validate=false",
+            "-f",
+            "-",
+        ];
+        node.try_kubectl(&create, &look_alike.to_string()).await
+    };
+    let created = as_its_controller().await;
+    assert!(
+        created.code == Some(0) && created.stderr.contains("exception guarded-web-baseline"),
+        "{created:?}"
+    );
 
     let tenants = EXCEPTIONS.replace("/wasmgate/", "/guarded/");
     let spec = json!({"reason": "mine", "expires": "2100-01-01T00:00:00Z", "policies": ["baseline"], "objects": [{"namespace": Guard::NAME}]});
@@ -188,7 +193,8 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
     until_all_are(&node, &tenants, "OtherNamespace").await;
     for result in audit(&node, "second").await {
         assert!(
-            result["result"] == "skip" && text(&result["message"]).contains("exception guarded-w"),
+            result["result"] == "skip"
+                && text(&result["message"]).contains("excepted by guarded-w"),
             "{result}"
         );
     }
@@ -201,7 +207,7 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
         "{log}"
     );
 
-    let expires = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(25);
+    let expires = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(15);
     for exception in node.get(EXCEPTIONS).await.unwrap()["items"]
         .as_array()
         .unwrap()
@@ -215,15 +221,7 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
         .await;
     }
     eventually("the new expiry to be in force", PATIENCE, async || {
-        let touch = [
-            "annotate",
-            "-n",
-            Guard::NAME,
-            "deployment/web",
-            "--dry-run=server",
-            "a=b",
-        ];
-        let said = node.try_kubectl(&touch, "").await.stderr;
+        let said = as_its_controller().await.stderr;
         ensure!(
             said.contains(&expires.to_string()) || said.contains(DENIED),
             "{said}"
@@ -232,18 +230,24 @@ async fn old_workloads_keep_running_and_nothing_else_gets_in() {
     })
     .await;
     release.scale_controller(0).await;
-    eventually("the old workload to be refused", PATIENCE, async || {
-        let refusal = node
-            .send(
-                "PATCH",
-                &format!("{web}?dryRun=All"),
-                &json!({"spec": {"replicas": 3}}),
-            )
-            .await
-            .err();
-        ensure!(refusal.is_some_and(|error| error.to_string().contains(DENIED)));
+    eventually(
+        "the old workload's Pods to be refused",
+        PATIENCE,
+        async || {
+            ensure!(as_its_controller().await.stderr.contains(DENIED));
+            Ok(())
+        },
+    )
+    .await;
+    assert!(jiff::Timestamp::now() >= expires);
+    send(&node, "PATCH", &web, json!({"spec": {"replicas": 3}})).await;
+    eventually("the Deployment to fail to grow", PATIENCE, async || {
+        let status = node.get(&web).await?["status"].take();
+        ensure!(
+            status["conditions"].to_string().contains(DENIED) && status["replicas"] == 2,
+            "{status}"
+        );
         Ok(())
     })
     .await;
-    assert!(jiff::Timestamp::now() >= expires);
 }

@@ -115,7 +115,7 @@ tests:
     input_series:
       - *leader
       - {series: 'up{namespace="gate", service="policy-server-default"}', values: 0x60}
-      - {series: 'up{namespace="gate", service="gate-wasmgate-controller"}', values: 0x60}
+      - {series: 'up{namespace="gate", service="wasmgate-controller"}', values: 0x60}
     promql_expr_test:
       - {eval_time: 6m, expr: *firing, exp_samples: [{labels: '{alertname="WasmgateScrapeFailing"}', value: 2}]}
 

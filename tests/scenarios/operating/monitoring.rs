@@ -89,6 +89,7 @@ async fn with_rules(namespace: &str) -> TempDir {
         "--set=prometheusRule.enabled=true",
     ])
     .arg("--show-only=templates/telemetry/prometheus-rule.yaml")
+    .arg("--set=prometheusRule.runbookUrl=https://docs.test/runbooks")
     .arg(repository().join("charts/wasmgate"));
     let rendered = wasmgate_api::yaml::documents(run(helm, "").await.success().as_bytes()).unwrap();
     let folder = TempDir::new().unwrap();

@@ -9,10 +9,8 @@ use super::{
     OURS, POLICIES, doctor_finds, doctor_is_content, name, send, text, until_refused, with,
 };
 
-const VALUES: [&str; 2] = [
-    "policyServer.permissions[0].apiGroup=",
-    "policyServer.permissions[0].resources={serviceaccounts}",
-];
+const READS: &str =
+    r#"--set-json=policyServer.permissions=[{"apiGroup": "", "resources": ["serviceaccounts"]}]"#;
 const EVERY_POD: &str = "app.kubernetes.io/part-of=kubewarden";
 const LACKING: &str = r#"resources: ["serviceaccounts"]"#;
 
@@ -89,7 +87,8 @@ async fn lost_rights_are_named_enforcement_goes_on_and_nothing_needs_a_restart()
     let Some(node) = Node::acquire().await.filter(|_| require("prometheus")) else {
         return;
     };
-    let release = node.install(&VALUES).await;
+    let release = node.release("wasmgate", "wasmgate");
+    release.try_install(&[], &["--wait", READS]).await.success();
     let guard = Guard::apply(&node).await;
     node.create_namespace("identity").await;
     node.apply(&injector("identity", "ServiceAccount")).await;
@@ -195,7 +194,7 @@ async fn lost_rights_are_named_enforcement_goes_on_and_nothing_needs_a_restart()
         "{logged:#?}"
     );
 
-    release.install(&VALUES).await;
+    release.try_install(&[], &["--wait", READS]).await.success();
     prometheus
         .until("absent(wasmgate_permission_missing)")
         .await;
