@@ -30,6 +30,24 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, known)| known)
 }
 
+/// Whether `word` differs from `known` by case, or by one letter.
+pub fn is_slip_for(word: &str, known: &str) -> bool {
+    let lower = |word| shorten(word, 100).to_lowercase();
+    word != known && strsim::damerau_levenshtein(&lower(word), &lower(known)) <= 1
+}
+
+/// An error followed by its causes, which is where HTTP and TLS libraries keep the useful part.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

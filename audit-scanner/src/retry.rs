@@ -37,15 +37,3 @@ impl Backoff {
         true
     }
 }
-
-/// An error with its causes. HTTP clients keep the useful part at the bottom.
-pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}

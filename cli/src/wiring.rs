@@ -101,19 +101,26 @@ impl ModuleStore for Modules {
 }
 
 /// Lets the server ask about the rights that its host calls need.
-pub(crate) struct HostRights(pub(crate) Arc<Capabilities>);
+pub(crate) struct HostRights {
+    pub(crate) host: Arc<Capabilities>,
+    /// The admin grants less than whole kinds, so only a refusal shows what is needed.
+    pub(crate) narrow: bool,
+}
 
 impl ClusterRights for HostRights {
     fn to_read<'a>(&'a self, resource: &'a ContextResource) -> BoxFuture<'a, Rights> {
-        Box::pin(self.0.rights_to_read(resource))
+        match self.narrow {
+            true => Box::pin(async { Rights::new() }),
+            false => Box::pin(self.host.rights_to_read(resource)),
+        }
     }
 
     fn missing(&self, needed: Rights) -> BoxFuture<'_, Result<Rights, String>> {
-        Box::pin(self.0.missing_rights(needed))
+        Box::pin(self.host.missing_rights(needed))
     }
 
     fn refusal(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.0.refusal())
+        Box::pin(self.host.refusal())
     }
 }
 

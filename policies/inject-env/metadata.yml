@@ -17,6 +17,7 @@ annotations:
   io.kubewarden.policy.description: Adds environment variables and a projected token to Pods, from their ServiceAccount's annotations.
   io.kubewarden.policy.severity: medium
   io.kubewarden.policy.category: Workload identity
+  dev.wasmgate.policy.reinvocation: IfNeeded
   io.kubewarden.policy.license: Apache-2.0
   io.kubewarden.policy.usage: |
     ```yaml

@@ -14,6 +14,7 @@ annotations:
   io.kubewarden.policy.description: Fills in the security settings that the restricted level asks for, where a Pod leaves them unset.
   io.kubewarden.policy.severity: medium
   io.kubewarden.policy.category: Pod security
+  dev.wasmgate.policy.reinvocation: IfNeeded
   io.kubewarden.policy.license: Apache-2.0
   io.kubewarden.policy.usage: |
     ```yaml

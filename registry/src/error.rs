@@ -116,18 +116,6 @@ fn defuse(text: &str) -> String {
     })
 }
 
-/// An error followed by its causes, which is where HTTP and TLS libraries keep the useful part.
-pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -42,10 +42,6 @@ impl Pki {
         self.issuer.pem()
     }
 
-    pub fn ca_key_pem(&self) -> String {
-        self.issuer.key().serialize_pem()
-    }
-
     pub fn ca_file(&self) -> PathBuf {
         self.folder.path().join("ca.crt")
     }

@@ -14,6 +14,7 @@ mod server;
 mod status;
 #[cfg(test)]
 mod tests;
+mod unknown;
 mod violations;
 
 pub use exception::{ExceptionSpec, ExceptionStatus, PolicyException};

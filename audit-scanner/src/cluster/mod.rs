@@ -15,8 +15,9 @@ use serde_json::Value;
 
 pub(crate) use discovery::{Catalog, Served};
 pub(crate) use pages::Page;
+use wasmgate_api::text::with_causes;
 
-use crate::retry::{Backoff, with_causes};
+use crate::retry::Backoff;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_BODY: usize = 256 << 20;

@@ -12,10 +12,11 @@ use serde::de::DeserializeOwned;
 use wasmgate_api::audit::BatchReply;
 use wasmgate_api::crd::PolicyServer;
 use wasmgate_api::status::ServerStatus;
+use wasmgate_api::text::with_causes;
 
 use crate::findings::Gap;
 use crate::options::Options;
-use crate::retry::{Backoff, with_causes};
+use crate::retry::Backoff;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long, because admission goes first.

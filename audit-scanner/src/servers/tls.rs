@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use reqwest::{Certificate, Client, Identity};
+use wasmgate_api::text::with_causes;
 
 use crate::options::ServerOptions;
-use crate::retry::with_causes;
 
 pub(super) fn client(options: &ServerOptions) -> Result<Client, String> {
     let mut builder = Client::builder()

@@ -24,6 +24,10 @@ const LARGEST_REPORT: usize = 64 * 1024 * 1024;
 /// A pod that is still not ready after this long stops holding up changes for the others.
 const STARTING: Millis = 20_000;
 
+/// kube-proxy takes up to a second to route to a Service's first pod, and the pod's stamp is
+/// rounded down to the second.
+const ROUTING: Millis = 2_500;
+
 type Identities = watch::Receiver<Option<Arc<Identity>>>;
 
 pub(super) struct Replicas {
@@ -32,6 +36,8 @@ pub(super) struct Replicas {
     /// By the pod's uid and its container's start, since a restarted one remembers nothing.
     pollers: BTreeMap<(String, Millis), Poller>,
     hurried_at: watch::Sender<Instant>,
+    /// When the Service will lead to a ready pod, if it does not yet.
+    pub(super) routed_at: Option<Millis>,
 }
 
 struct Poller {
@@ -51,6 +57,7 @@ impl Replicas {
             cache,
             identity,
             pollers: BTreeMap::new(),
+            routed_at: None,
             hurried_at: watch::Sender::new(Instant::now()),
         }
     }
@@ -64,6 +71,7 @@ impl Replicas {
     pub(super) fn survey(&mut self, pods: &[Arc<Value>], host: &str, now: Millis) -> Fleet {
         let mut earlier = std::mem::take(&mut self.pollers);
         let mut fleet = Fleet::default();
+        self.routed_at = routed_at(pods, now);
         for pod in pods {
             let Some((address, started)) = running(pod) else {
                 continue;
@@ -76,7 +84,11 @@ impl Replicas {
             let name = meta(pod, "name").to_owned();
             fleet.replicas.push(Replica {
                 name,
-                role: role(pod, now - started),
+                role: match role(pod, now - started) {
+                    // A hook that was added now would only get refused connections.
+                    Role::Ready if self.routed_at.is_some() => Role::Starting,
+                    role => role,
+                },
                 report,
                 silence,
             });
@@ -127,11 +139,27 @@ fn running(pod: &Value) -> Option<(SocketAddr, Millis)> {
     ))
 }
 
+fn readiness(pod: &Value) -> Option<&Value> {
+    let mut conditions = items(&pod["status"]["conditions"]).iter();
+    conditions.find(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// `None` if that has passed, or if a node's clock is too far ahead to tell.
+fn routed_at(pods: &[Arc<Value>], now: Millis) -> Option<Millis> {
+    let since = |ready: &Value| {
+        ready["lastTransitionTime"]
+            .as_str()?
+            .parse()
+            .ok()
+            .map(jiff::Timestamp::as_millisecond)
+    };
+    let ready = pods.iter().filter_map(|pod| readiness(pod));
+    let routed = ready.map(since).min()?? + ROUTING;
+    (now < routed && routed <= now + 2 * ROUTING).then_some(routed)
+}
+
 fn role(pod: &Value, age: Millis) -> Role {
-    let conditions = items(&pod["status"]["conditions"]);
-    let ready = conditions
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+    let ready = readiness(pod).is_some();
     match meta(pod, "deletionTimestamp") {
         "" if ready => Role::Ready,
         "" if age < STARTING => Role::Starting,
@@ -227,4 +255,25 @@ impl Line {
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_first_ready_pod_is_waited_for() {
+        let pod = |second| {
+            let since = jiff::Timestamp::from_second(second).unwrap();
+            Arc::new(
+                json!({"status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": since}]}}),
+            )
+        };
+        assert_eq!(routed_at(&[pod(60)], 61_000), Some(62_500));
+        assert_eq!(routed_at(&[pod(60)], 62_500), None);
+        assert_eq!(routed_at(&[pod(60), pod(10)], 61_000), None);
+        assert_eq!(routed_at(&[pod(600)], 61_000), None);
+    }
 }

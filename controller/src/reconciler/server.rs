@@ -153,6 +153,7 @@ impl ServerState {
             self.ledger.next_deadline(since),
             self.live.next_deadline(since),
             self.nudges.next_deadline(),
+            self.replicas.routed_at,
         ];
         deadlines
             .into_iter()

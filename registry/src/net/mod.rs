@@ -5,6 +5,7 @@ mod sources;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use wasmgate_api::text::with_causes;
 
 use bytes::Bytes;
 use reqwest::header::{AUTHORIZATION, LOCATION};
@@ -13,7 +14,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 pub(crate) use self::sources::Sources;
-use crate::error::{Error, ErrorKind, Result, with_causes};
+use crate::error::{Error, ErrorKind, Result};
 use crate::files::{blocking, too_large};
 use crate::progress::Transfer;
 use crate::reference::host_of;

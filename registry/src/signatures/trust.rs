@@ -9,9 +9,10 @@ use sigstore_verify::crypto::{CertificateInfo, parse_certificate_info};
 use sigstore_verify::trust_root::{TrustedRoot, TufConfig};
 use sigstore_verify::types::DerPublicKey;
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier};
+use wasmgate_api::text::with_causes;
 
 use super::signature::Signature;
-use crate::error::{Error, ErrorKind, Result, with_causes};
+use crate::error::{Error, ErrorKind, Result};
 use crate::files;
 use crate::net::Transport;
 

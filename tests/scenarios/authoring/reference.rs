@@ -67,11 +67,8 @@ fn page(name: &str, metadata: &Value, schema: &Value) -> String {
     if metadata["backgroundAudit"] == false {
         page += "  backgroundAudit: false\n";
     }
-    if metadata["hostCapabilities"].is_array() {
-        page += &format!(
-            "  hostCapabilities: {}\n",
-            flow(&metadata["hostCapabilities"])
-        );
+    if let Some(again) = metadata["annotations"]["dev.wasmgate.policy.reinvocation"].as_str() {
+        page += &format!("  reinvocationPolicy: {again}\n");
     }
     for (key, fields) in [
         ("contextAwareResources", &["apiVersion", "kind"][..]),

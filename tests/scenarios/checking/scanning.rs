@@ -249,3 +249,41 @@ async fn an_excepted_object_is_skipped_by_name_until_the_expiry() {
         assert_eq!(result["exception"] == "old-web", verdict == "skip");
     }
 }
+
+#[tokio::test]
+async fn a_slip_in_a_policy_or_a_kind_is_no_pass_and_a_list_of_policies_is_read() {
+    let desk = Desk::new();
+    let list = |policy| json!({"apiVersion": "v1", "kind": "List", "items": [policy]}).to_string();
+    desk.write("good.yaml", list(cel("a", "true", json!({}))))
+        .write("slip.yaml", list(cel("a", "true", json!({"mood": "warn"}))))
+        .write("pod.json", pod().to_string())
+        .write(
+            "pods.json",
+            object("Pods", json!({"name": "a"})).to_string(),
+        );
+    assert_eq!(desk.scan("pod.json -p good.yaml").await.code, 0);
+    for (arguments, meant) in [
+        ("pod.json -p slip.yaml", "mode"),
+        ("pod.json pods.json -p good.yaml", "Pod"),
+    ] {
+        let scanned = desk.scan(arguments).await;
+        assert_eq!(scanned.code, 2);
+        assert!(scanned.errors().contains(&format!("did you mean {meant}?")));
+    }
+    desk.write(
+        "request.json",
+        desk.run("scaffold admission-request -o CREATE --object pod.json")
+            .await
+            .success(),
+    );
+    let ran = desk.run("run slip.yaml -r request.json").await;
+    assert!(
+        ran.stdout.contains(r#""allowed":true"#) && ran.stderr.contains("spec.mood"),
+        "{ran:?}"
+    );
+
+    let manifest = desk
+        .run("scaffold manifest builtin://secure-defaults -t AdmissionPolicy")
+        .await;
+    assert!(manifest.success().contains("reinvocationPolicy: IfNeeded"));
+}

@@ -291,7 +291,9 @@ async fn rbac_is_reported_and_a_role_in_one_namespace_is_enough(api: &ApiServer,
     assert_eq!(elsewhere.unwrap()["allowed"], false);
 
     let clerk = Caller::start(grants(&["PodTemplate"]), |server| {
-        server.env("KUBECONFIG", api.kubeconfig_for("clerk"));
+        server
+            .env("KUBECONFIG", api.kubeconfig_for("clerk"))
+            .arg("--narrow-rbac");
     })
     .await;
     let db = query("PodTemplate", json!({"namespace": "shop", "name": "db"}));

@@ -10,7 +10,7 @@ pub(super) const STDIN: &str = "-";
 
 /// Something wrong with an input, and where.
 #[derive(Clone, Debug, serde::Serialize)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub(super) file: Option<String>,
     pub(super) line: Option<usize>,
     pub(super) message: String,

@@ -6,6 +6,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use wasmgate_api::crd;
 use wasmgate_api::matching::{Resource, Rule};
+use wasmgate_api::text::is_slip_for;
 
 use super::manifests::{text, type_of};
 
@@ -16,6 +17,24 @@ const CLUSTER_SCOPED: &str = "APIService CSIDriver CSINode CertificateSigningReq
     PodSecurityPolicy PriorityLevelConfiguration ResourceSlice ServiceCIDR \
     ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration \
     VolumeAttachment VolumeSnapshotContent";
+
+const COMMON: [(&str, &str); 6] = [
+    (
+        "v1",
+        "Pod Service Secret ConfigMap Namespace ServiceAccount",
+    ),
+    (
+        "v1",
+        "PersistentVolume PersistentVolumeClaim ReplicationController",
+    ),
+    ("apps/v1", "Deployment ReplicaSet StatefulSet DaemonSet"),
+    ("batch/v1", "Job CronJob"),
+    ("networking.k8s.io/v1", "Ingress NetworkPolicy"),
+    (
+        "rbac.authorization.k8s.io/v1",
+        "Role RoleBinding ClusterRole ClusterRoleBinding",
+    ),
+];
 
 /// How the API server addresses objects of one kind and version.
 #[derive(Clone, Debug)]
@@ -153,19 +172,21 @@ fn versions(definition: &Value) -> impl Iterator<Item = &Value> {
 
 /// The right `apiVersion` of a common kind, if it was given one that no cluster serves it under.
 pub(super) fn served_elsewhere(api_version: &str, kind: &str) -> Option<&'static str> {
-    let served = match kind {
-        "Pod" | "Service" | "Secret" | "ConfigMap" | "Namespace" | "ServiceAccount" => "v1",
-        "PersistentVolume" | "PersistentVolumeClaim" | "ReplicationController" => "v1",
-        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
-        "Job" | "CronJob" => "batch/v1",
-        "Ingress" | "NetworkPolicy" => "networking.k8s.io/v1",
-        "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => {
-            "rbac.authorization.k8s.io/v1"
-        }
-        _ => return None,
-    };
-    let group = api_version.split_once('/').map_or("", |parts| parts.0);
-    (is_built_in(group) && api_version != served).then_some(served)
+    let (served, _) = common_kinds(api_version).find(|(_, known)| *known == kind)?;
+    (api_version != served).then_some(served)
+}
+
+/// The common kind that this one is a slip for.
+pub(super) fn mistyped(api_version: &str, kind: &str) -> Option<&'static str> {
+    let mut known = common_kinds(api_version).map(|(_, known)| known);
+    known.find(|known| is_slip_for(kind, known))
+}
+
+/// Each with its `apiVersion`. None outside Kubernetes' own groups, where any name may be meant.
+fn common_kinds(api_version: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let is_theirs = is_built_in(api_version.split_once('/').map_or("", |parts| parts.0));
+    let groups = COMMON.into_iter().filter(move |_| is_theirs);
+    groups.flat_map(|(served, kinds)| kinds.split(' ').map(move |kind| (served, kind)))
 }
 
 fn is_built_in(group: &str) -> bool {

@@ -12,13 +12,13 @@ use super::files::{self, Found, Listing, Problem};
 /// Kustomize's own files look like objects, but never reach a cluster.
 const NEVER_APPLIED: &str = "kustomize.config.k8s.io/";
 
-pub(super) struct Manifest {
-    pub(super) object: Value,
-    pub(super) origin: Origin,
+pub(crate) struct Manifest {
+    pub(crate) object: Value,
+    pub(crate) origin: Origin,
 }
 
 #[derive(Clone)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     pub(super) file: Arc<str>,
     document: Arc<Document>,
     /// The way to the object within a `List`.
@@ -26,18 +26,18 @@ pub(super) struct Origin {
 }
 
 #[derive(Default)]
-pub(super) struct Manifests {
-    pub(super) objects: Vec<Manifest>,
+pub(crate) struct Manifests {
+    pub(crate) objects: Vec<Manifest>,
     /// The item types of typed lists, which say something even when they are empty.
     pub(super) listed_kinds: Vec<(String, String)>,
     /// Files in folders that hold no Kubernetes object.
     pub(super) passed_over: usize,
     pub(super) skipped_folders: Vec<PathBuf>,
-    pub(super) problems: Vec<Problem>,
+    pub(crate) problems: Vec<Problem>,
 }
 
 impl Manifests {
-    pub(super) fn read(paths: &[PathBuf]) -> Self {
+    pub(crate) fn read(paths: &[PathBuf]) -> Self {
         let listing = Listing::of(paths, &[]);
         let mut all = Self {
             skipped_folders: listing.skipped_folders,
@@ -147,7 +147,7 @@ impl Origin {
         self.document.line_of(&Vec::from_iter(path))
     }
 
-    pub(super) fn problem(&self, field: &[&str], message: impl ToString) -> Problem {
+    pub(crate) fn problem(&self, field: &[&str], message: impl ToString) -> Problem {
         Problem::at(&self.file, self.line(field), message)
     }
 }
@@ -197,6 +197,12 @@ pub(super) fn flaw(object: &Value) -> Option<(Vec<&str>, String)> {
     if let Some(served) = super::kinds::served_elsewhere(api_version, kind) {
         let cause = format!("a {kind} is served as {served}, not as {api_version}");
         return Some((vec!["apiVersion"], cause));
+    }
+    if let Some(meant) = super::kinds::mistyped(api_version, kind) {
+        return Some((
+            vec!["kind"],
+            format!("there is no kind {kind}; did you mean {meant}?"),
+        ));
     }
     let metadata = &object["metadata"];
     let mut texts = vec![

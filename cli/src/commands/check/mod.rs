@@ -5,7 +5,7 @@ mod files;
 mod junit;
 mod kinds;
 mod lookups;
-mod manifests;
+pub(crate) mod manifests;
 mod request;
 mod scan;
 mod suite;

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use wasmgate_api::{crd, review::Request, yaml};
 
+use crate::commands::check::manifests::{Manifest, Manifests};
 use crate::files;
 
 pub(super) fn request(path: &Path, raw: bool) -> Result<Request> {
@@ -34,7 +35,7 @@ pub(super) fn request(path: &Path, raw: bool) -> Result<Request> {
     read(json.as_bytes()).with_context(in_file)
 }
 
-pub(super) fn settings(path: Option<&Path>, json: Option<&str>) -> Result<Map<String, Value>> {
+pub(crate) fn settings(path: Option<&Path>, json: Option<&str>) -> Result<Map<String, Value>> {
     let (source, bytes) = match (path, json) {
         (Some(path), _) => (path.display().to_string(), files::read(path)?),
         (None, json) => (
@@ -53,18 +54,25 @@ pub(super) fn settings(path: Option<&Path>, json: Option<&str>) -> Result<Map<St
 }
 
 pub(super) fn resources(path: &Path) -> Result<Vec<crd::Policy>> {
-    let file = path.display();
-    let documents = yaml::documents(&files::read(path)?).with_context(|| file.to_string())?;
-    ensure!(!documents.is_empty(), "{file} holds no policy");
-    let policies = documents.iter().map(|document| {
-        crd::Policy::from_value(&document.value).map_err(|error| {
-            let keys: Vec<_> = error
+    let read = Manifests::read(&[path.to_owned()]);
+    read.problems.into_iter().next().map_or(Ok(()), Err)?;
+    ensure!(
+        !read.objects.is_empty(),
+        "{} holds no policy",
+        path.display()
+    );
+    let policies = read.objects.iter().map(|Manifest { object, origin }| {
+        let placed = |error: crd::Error| {
+            let keys = error
                 .field
                 .split(['.', '[', ']'])
-                .filter(|key| !key.is_empty())
-                .collect();
-            anyhow!("{file}: line {}: {error}", document.line_of(&keys))
-        })
+                .filter(|key| !key.is_empty());
+            origin.problem(&Vec::from_iter(keys), &error)
+        };
+        for unknown in crd::Policy::unknown_fields(object) {
+            tracing::warn!("{}", placed(unknown));
+        }
+        Ok(crd::Policy::from_value(object).map_err(placed)?)
     });
     policies.collect()
 }

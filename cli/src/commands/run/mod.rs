@@ -1,7 +1,7 @@
 //! `run` and `bench`: one request against a policy, on the server's own evaluation path.
 
 mod bench;
-mod input;
+pub(crate) mod input;
 mod session;
 
 use std::{io::Write, path::PathBuf};

@@ -32,6 +32,9 @@ pub(crate) struct Serve {
     /// How long cached cluster objects are used after contact with the API server is lost
     #[arg(long, env = "KUBEWARDEN_CONTEXT_MAX_STALENESS", default_value = "30", value_parser = seconds, value_name = "SECONDS")]
     pub(super) context_max_staleness: Duration,
+    /// Load policies although their contextAwareResources may not be read across the cluster
+    #[arg(long, env = "KUBEWARDEN_NARROW_RBAC", value_parser = BoolishValueParser::new())]
+    pub(super) narrow_rbac: bool,
     /// Changes nothing: the server always carries on
     #[arg(long, env = "KUBEWARDEN_CONTINUE_ON_ERRORS", hide = true, value_parser = BoolishValueParser::new())]
     continue_on_errors: bool,

@@ -136,7 +136,10 @@ impl Serve {
         Ok(Parts {
             runtime,
             modules: Arc::new(wiring::Modules(fetcher)),
-            rights: Arc::new(wiring::HostRights(host.clone())),
+            rights: Arc::new(wiring::HostRights {
+                host: host.clone(),
+                narrow: self.narrow_rbac,
+            }),
             host,
             registry,
         })

@@ -129,7 +129,10 @@ impl Policies {
             Err(error) => return self.problems.push(report(error)),
         };
         // Trying a local module before it is pushed is fair, though a cluster would not take it.
-        let violations = policy.violations().into_iter();
+        let violations = policy
+            .violations()
+            .into_iter()
+            .chain(crd::Policy::unknown_fields(&manifest.object));
         let (local, refused): (Vec<_>, Vec<_>) =
             violations.partition(|v| v.field.ends_with(".module"));
         self.notes

@@ -31,7 +31,13 @@ impl Subject {
         engine: &Engine,
     ) -> Result<Self> {
         if policy.is_string() {
-            let policy = crd::Policy::from_value(&read_object(policy, folder)?)?;
+            let objects = <[_; 1]>::try_from(read_context([policy].into_iter(), folder)?).ok();
+            let [object] =
+                objects.with_context(|| format!("{policy} must hold exactly one policy"))?;
+            crd::Policy::unknown_fields(&object)
+                .pop()
+                .map_or(Ok(()), Err)?;
+            let policy = crd::Policy::from_value(&object)?;
             let mut entry = policy.entry(&HostCapabilities::all());
             match (&mut entry.body, replacement) {
                 (Body::Module(spec), Some(module)) => spec.module = module.into(),

@@ -7,12 +7,14 @@ use wasmgate_api::metadata::Metadata;
 use super::super::flags::{NetFlags, VerifyFlags, fetcher};
 use super::super::output::{print, yaml};
 use super::super::policy;
-use super::{API_VERSION, read_document, without_nulls};
+use super::{API_VERSION, without_nulls};
 
 const COPIED_ANNOTATIONS: [&str; 2] = [
     "io.kubewarden.policy.severity",
     "io.kubewarden.policy.category",
 ];
+/// `IfNeeded` on a mutating policy that changes nothing more when it is run twice.
+const REINVOCATION: &str = "dev.wasmgate.policy.reinvocation";
 
 #[derive(clap::Args)]
 pub(crate) struct Manifest {
@@ -48,7 +50,12 @@ enum Kind {
 
 impl Manifest {
     pub(super) async fn run(self) -> Result<()> {
-        let settings = self.settings()?;
+        let (path, json) = (self.settings_path.as_deref(), self.settings_json.as_deref());
+        ensure!(
+            path.is_none() || json.is_none(),
+            "give either --settings-path or --settings-json"
+        );
+        let settings = crate::commands::run::input::settings(path, json)?.into();
         let uri = policy::resolve(&self.policy)?;
         let module = policy::read_or_pull(&uri, &fetcher(&self.net, &self.verify)?).await?;
         let metadata = policy::metadata(&uri, &module)?;
@@ -56,28 +63,6 @@ impl Manifest {
             .check()
             .with_context(|| format!("cannot use {uri}"))?;
         print(&yaml(&self.resource(&uri, &metadata, settings)?)?)
-    }
-
-    fn settings(&self) -> Result<Value> {
-        let settings = match (&self.settings_path, &self.settings_json) {
-            (Some(_), Some(_)) => bail!("give either --settings-path or --settings-json"),
-            (Some(path), None) => read_document(path)?,
-            (None, Some(json)) => {
-                let document = wasmgate_api::yaml::single(json.as_bytes())
-                    .context("cannot read --settings-json")?;
-                document.map(|document| document.value).unwrap_or_default()
-            }
-            (None, None) => Value::Null,
-        };
-        ensure!(
-            settings.is_object() || settings.is_null(),
-            "the settings must be a map"
-        );
-        Ok(if settings.is_null() {
-            json!({})
-        } else {
-            settings
-        })
     }
 
     fn resource(&self, uri: &str, metadata: &Metadata, settings: Value) -> Result<Value> {
@@ -105,6 +90,7 @@ impl Manifest {
                 "settings": settings,
                 "rules": metadata.rules,
                 "mutating": metadata.mutating,
+                "reinvocationPolicy": metadata.annotation(REINVOCATION),
                 "backgroundAudit": (!metadata.background_audit).then_some(false),
                 "contextAwareResources": self.grants_resources(metadata).then_some(&metadata.context_aware_resources),
             })),
