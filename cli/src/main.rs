@@ -1,5 +1,6 @@
 //! The `wasmgate` binary: flags, output and wiring.
 
+mod allocator;
 mod commands;
 mod files;
 mod logging;
@@ -9,9 +10,6 @@ mod wiring;
 use std::process::ExitCode;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = commands::Cli::from_arguments();
@@ -25,10 +23,13 @@ fn run(cli: commands::Cli) -> anyhow::Result<ExitCode> {
     // An error here only means that it is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     allow_many_files();
+    allocator::keep_returning_memory();
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if let Some(workers) = cli.workers() {
         builder.worker_threads(workers);
     }
+    // An idle thread holds on to its heap.
+    builder.thread_keep_alive(std::time::Duration::from_millis(500));
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(async {
         let result = cli.run().await;

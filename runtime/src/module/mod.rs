@@ -10,7 +10,7 @@ use bytes::Bytes;
 use wasmgate_api::metadata::{self, Metadata};
 use wasmtime::{Engine, Module, ModuleExport};
 
-use crate::sandbox::{Cache, Key, Native, Sandbox, portable_engine};
+use crate::sandbox::{Cache, Key, Native, Sandbox, portable_engine, throwaway_engine};
 pub(crate) use image::{GlobalValue, Image, Snapshot};
 pub use rename::with_plain_host_import;
 
@@ -119,7 +119,8 @@ impl Source {
             engine,
             ..
         } = &*self.sandbox;
-        let (obstacle, code) = lanes.compile(|| translate(engine, &self.wasm))?;
+        let (obstacle, code) =
+            lanes.compile(|| translate(&throwaway_engine(engine)?, &self.wasm))?;
         cache.offer(&self.key, &obstacle, &code);
         self.load(&obstacle, &code)
     }

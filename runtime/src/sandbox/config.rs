@@ -26,6 +26,16 @@ pub(super) fn engine(options: &Options, slots: u32) -> wasmtime::Result<Engine> 
     })
 }
 
+/// Compiles code for `engine`. A compiler keeps its largest buffers for as long as it lives.
+pub(crate) fn throwaway_engine(engine: &Engine) -> wasmtime::Result<Engine> {
+    Engine::new(
+        engine
+            .config()
+            .clone()
+            .allocation_strategy(InstanceAllocationStrategy::OnDemand),
+    )
+}
+
 /// Compiles code for other machines of this architecture.
 pub(crate) fn portable_engine() -> wasmtime::Result<Engine> {
     let mut config = common();

@@ -31,7 +31,6 @@ pub(crate) struct Lanes {
     workers: usize,
     slow: Lane,
     background: Lane,
-    compiler: OnceLock<Option<rayon::ThreadPool>>,
     /// Bounds the compiler's memory. Two, so that a small module does not wait for a huge one.
     pub(crate) compiling: Arc<Semaphore>,
 }
@@ -58,7 +57,6 @@ impl Lanes {
             workers,
             slow: lane("slow", 5),
             background: lane("background", 10),
-            compiler: OnceLock::new(),
             compiling: Semaphore::new(2).into(),
         }
     }
@@ -82,19 +80,17 @@ impl Lanes {
         self.background.run(self.workers, work).await
     }
 
-    /// Blocks while `work`, and whatever it hands to rayon, runs on the compiler's threads.
+    /// Blocks while `work`, and whatever it hands to rayon, runs on threads of its own. They end
+    /// with it, which frees their heaps.
     pub(crate) fn compile<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let pool = self.compiler.get_or_init(|| {
-            rayon::ThreadPoolBuilder::new()
-                .num_threads(self.workers)
-                .thread_name(|_| "compile".into())
-                .start_handler(|_| be_nicer(10))
-                .build()
-                .ok()
-        });
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.workers)
+            .thread_name(|_| "compile".into())
+            .start_handler(|_| be_nicer(10))
+            .build();
         match pool {
-            Some(pool) => pool.install(work),
-            None => work(),
+            Ok(pool) => pool.install(work),
+            Err(_) => work(),
         }
     }
 }
@@ -114,6 +110,8 @@ impl Lane {
                 // A task here keeps its thread for a millisecond, so look up after every one.
                 .event_interval(2)
                 .global_queue_interval(2)
+                // An idle thread holds on to its heap.
+                .thread_keep_alive(Duration::from_millis(500))
                 .enable_all()
                 .build()
                 .inspect_err(|error| tracing::warn!("cannot start {} threads: {error}", self.name))

@@ -18,7 +18,7 @@ use wasmtime::{Engine, Linker};
 
 use crate::guest::{self, State};
 pub(crate) use cache::{Cache, Key};
-pub(crate) use config::{MAX_TABLE_ELEMENTS, portable_engine};
+pub(crate) use config::{MAX_TABLE_ELEMENTS, portable_engine, throwaway_engine};
 pub(crate) use lanes::{Lanes, Slice, Turns};
 pub(crate) use native::Native;
 pub(crate) use shared::{Held, Shared};

@@ -49,7 +49,11 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
         ("No policy", String::new()),
         ("Ten ValidatingAdmissionPolicies", in_process_policies()),
         (
-            "The same ten in builtin://cel",
+            "One of them in builtin://cel",
+            webhooks(bench, &ours, &["validate/cel-0".into()]),
+        ),
+        (
+            "All ten in builtin://cel",
             webhooks(bench, &ours, &["validate-set/cel".into()]),
         ),
     ];
@@ -80,6 +84,10 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     };
     cluster.create_namespace("bench").await;
     let (good, bad) = pods(bench)?;
+    // A new API server is busy with its own start.
+    for _ in 0..5 {
+        median_create(&cluster, &good).await?;
+    }
     let mut medians = vec![Rounds::default(); ways.len()];
     for _ in 0..bench.rounds {
         for ((_, manifests), medians) in ways.iter().zip(&mut medians) {

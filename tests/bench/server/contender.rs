@@ -108,6 +108,25 @@ impl Contender {
         })
     }
 
+    /// Our server turns ready after 30 s, even if some policies are still loading.
+    pub(crate) async fn finish_loading(&mut self) -> Result<()> {
+        let (client, began) = (http_client().build()?, Instant::now());
+        let url = format!("http://127.0.0.1:{}/status", self.probe_port);
+        while client
+            .get(&url)
+            .send()
+            .await?
+            .text()
+            .await?
+            .contains(r#""loading""#)
+        {
+            ensure!(began.elapsed().as_secs() < 600, "the policies do not load");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        self.ready_after += began.elapsed();
+        Ok(())
+    }
+
     /// A policy's route, held to the answer that it gives now.
     pub(crate) async fn validate(&self, bench: &Bench, id: &str) -> Result<Target> {
         Target::new(
@@ -134,8 +153,8 @@ impl Contender {
         ))
     }
 
-    /// Resident megabytes: now, and at most.
-    pub(crate) fn memory(&self) -> Result<(f64, f64)> {
+    /// Resident megabytes: now, at most, and now without the mapped files that the kernel can drop.
+    pub(crate) fn memory(&self) -> Result<[f64; 3]> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.daemon.pid()))?;
         let megabytes = |name| {
             let value = status
@@ -143,6 +162,10 @@ impl Contender {
                 .find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
             anyhow::Ok(value.context("no memory figure")?.parse::<f64>()? * 1024.0 / 1e6)
         };
-        Ok((megabytes("VmRSS:")?, megabytes("VmHWM:")?))
+        Ok([
+            megabytes("VmRSS:")?,
+            megabytes("VmHWM:")?,
+            megabytes("RssAnon:")?,
+        ])
     }
 }

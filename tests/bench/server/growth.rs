@@ -32,7 +32,8 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut file = many_policies(bench, folder.path())?;
     file[POD_SECURITY] = policies::pod_security();
-    let crowded = Contender::ours(bench, &file).await?;
+    let mut crowded = Contender::ours(bench, &file).await?;
+    crowded.finish_loading().await?;
     for (id, _) in file.as_object().into_iter().flatten() {
         crowded.validate(bench, id).await?;
     }
@@ -53,8 +54,9 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
             "Server",
             "CPU µs/request",
             "Requests/s",
-            "Ready ms",
+            "Loaded ms",
             "Settled MB",
+            "Without files",
             "Peak MB",
         ],
     );
@@ -71,13 +73,15 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     .zip(servers)
     .zip(costs)
     {
-        let (settled, peak) = server.memory()?;
+        tokio::time::sleep(bench.period).await;
+        let [settled, peak, anonymous] = server.memory()?;
         row(&[
             name,
             &cost.cpu,
             &cost.rate,
             &server.ready_after.as_millis(),
             &figure(settled),
+            &figure(anonymous),
             &figure(peak),
         ]);
     }

@@ -27,7 +27,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     build
         .args([
             "-c",
-            "opa build -t wasm -e system/main rule.rego && tar -xzf bundle.tar.gz",
+            "opa build -t wasm -e system/main rule.rego && tar -xzf bundle.tar.gz /policy.wasm",
         ])
         .current_dir(&folder);
     run_program(build, "").await.ok()?;

@@ -83,7 +83,7 @@ impl Figures {
             .measure(bench, &server, &server.validate(bench, ids[0]).await?)
             .await?;
         tokio::time::sleep(bench.period).await;
-        let (settled, peak) = server.memory()?;
+        let [settled, peak, _] = server.memory()?;
         self.ready.0.push(server.ready_after.as_secs_f64() * 1000.0);
         self.settled.0.push(settled);
         self.peak.0.push(peak);

@@ -49,7 +49,13 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
 
     table(
         &format!("{} requests/s, open loop", figure(rate)),
-        &["Beside", "p50 µs", "p99 µs", "p99 / p50"],
+        &[
+            "Beside",
+            "p50 µs",
+            "p99 µs",
+            "p99 / p50",
+            "p99 µs before it is even sent",
+        ],
     );
     measure(bench, "nothing", &target, rate).await?;
 
@@ -93,18 +99,23 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
 }
 
 async fn measure(bench: &Bench, beside: &str, target: &Target, rate: f64) -> Result<()> {
-    let (mut p50, mut p99) = (Rounds::default(), Rounds::default());
+    let [mut p50, mut p99, mut unsent] = <[Rounds; 3]>::default();
     for _ in 0..bench.rounds {
-        let latencies = open_loop(target, rate, bench.period).await?;
+        let (delays, latencies): (Vec<_>, Vec<_>) = open_loop(target, rate, bench.period)
+            .await?
+            .into_iter()
+            .unzip();
+        unsent.0.push(quantile(&delays, 0.99));
         p50.0.push(quantile(&latencies, 0.5));
         p99.0.push(quantile(&latencies, 0.99));
     }
-    row(&[&beside, &p50, &p99, &p99.over(&p50)]);
+    row(&[&beside, &p50, &p99, &p99.over(&p50), &unsent]);
     Ok(())
 }
 
-/// Requests fall due evenly, whatever became of earlier ones, and each is timed from when it fell due.
-async fn open_loop(target: &Target, rate: f64, period: Duration) -> Result<Vec<f64>> {
+/// Requests fall due evenly, whatever became of earlier ones, and each is timed from when it fell
+/// due: until the client gets to send it, and until its answer.
+async fn open_loop(target: &Target, rate: f64, period: Duration) -> Result<Vec<(f64, f64)>> {
     let connections = try_join_all((0..CONNECTIONS).map(|_| target.connect())).await?;
     let (total, began) = ((rate * period.as_secs_f64()) as usize, Instant::now());
     let due = move |nth: usize| began + Duration::from_secs_f64(nth as f64 / rate);
@@ -126,8 +137,9 @@ async fn open_loop(target: &Target, rate: f64, period: Duration) -> Result<Vec<f
             if nth >= total {
                 return anyhow::Ok(latencies);
             }
+            let delay = micros(due(nth).elapsed());
             connection.call().await?;
-            latencies.push(micros(due(nth).elapsed()));
+            latencies.push((delay, micros(due(nth).elapsed())));
         }
     });
     Ok(try_join_all(each).await?.concat())
