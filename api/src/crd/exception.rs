@@ -55,6 +55,9 @@ impl PolicyException {
             metadata: read::metadata(object)?,
             spec: read::section(object, "spec", |_| true)?,
         };
+        if read.metadata.name.is_empty() {
+            return Err(Error::new("metadata.name", "is required"));
+        }
         match read.exception().mistake() {
             Some((field, cause)) => Err(Error::new(format!("spec.{field}"), cause)),
             None => Ok(read),
@@ -119,5 +122,19 @@ impl PolicyException {
             true,
             vec![version],
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exception_needs_a_name_to_be_reported_by() {
+        let spec = json!({"reason": "r", "expires": "2030-01-01T00:00:00Z", "policies": ["p"], "objects": [{"kind": "Pod"}]});
+        let read =
+            |name| PolicyException::from_value(&json!({"metadata": {"name": name}, "spec": spec}));
+        assert!(read("a").is_ok());
+        assert_eq!(read("").unwrap_err().field, "metadata.name");
     }
 }
