@@ -144,7 +144,7 @@ pub fn scanner_rights(namespace: &str) -> Rights {
     [
         Right::each(None, POLICIES, policies, "list"),
         Right::each(None, "", "namespaces", "list"),
-        named("audit-scanner-summary", summary),
+        named(crate::audit::SUMMARY_CONFIG_MAP, summary),
     ]
     .into_iter()
     .flatten()

@@ -1,10 +1,21 @@
-//! The body and reply of `POST /audit_batch`.
+//! The body and reply of `POST /audit_batch`, and where an audit leaves its summary.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use crate::object::text;
 use crate::status::Serving;
+
+/// In Wasmgate's namespace, after an audit of the whole cluster.
+pub const SUMMARY_CONFIG_MAP: &str = "audit-scanner-summary";
+pub const SUMMARY_KEY: &str = "summary.json";
+
+/// Null if the ConfigMap holds none that can be read.
+pub fn summary_in(config_map: &Value) -> Value {
+    serde_json::from_str(text(&config_map["data"][SUMMARY_KEY])).unwrap_or_default()
+}
 
 /// The most items in one batch. The body is bounded by the server's size limit as well.
 pub const MAX_BATCH_ITEMS: usize = 1000;

@@ -10,6 +10,7 @@ pub mod exception;
 pub mod expression;
 pub mod matching;
 pub mod metadata;
+pub mod object;
 pub mod probe;
 pub mod review;
 pub mod status;

@@ -1,5 +1,7 @@
 //! Suspensions: the record that `wasmgate suspend` keeps, and the switch that it puts on hooks.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -70,6 +72,13 @@ impl Record {
     pub fn running(&self, now: Timestamp) -> impl Iterator<Item = &Suspension> {
         let all = self.suspensions.iter();
         all.filter(move |suspension| suspension.is_running(now))
+    }
+
+    /// When each running suspension ends, as a replica reports it.
+    pub fn ends(&self, now: Timestamp) -> BTreeMap<String, Timestamp> {
+        self.running(now)
+            .map(|each| (each.policy.clone(), each.until))
+            .collect()
     }
 
     /// The suspension that keeps this policy off for longest.

@@ -9,6 +9,7 @@ use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntGauge, IntGaugeVec, Opts, Registry};
 use serde_json::Value;
 use wasmgate_api::access::{self, Rights};
+use wasmgate_api::audit::summary_in;
 use wasmgate_api::crd::{Policy, PolicyStatus};
 
 use crate::ca::Trust;
@@ -181,12 +182,7 @@ impl Metrics {
         if shown.as_ref().map(Arc::as_ptr) == config_map.as_ref().map(Arc::as_ptr) {
             return;
         }
-        let text = config_map
-            .as_ref()
-            .and_then(|map| map["data"]["summary.json"].as_str());
-        let summary: Value = text
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
+        let summary = config_map.as_deref().map(summary_in).unwrap_or_default();
         let finished = summary["state"]
             .as_str()
             .filter(|state| *state != "running");

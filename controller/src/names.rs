@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 use wasmgate_api::crd::{GROUP, Kind, Metadata, VERSION};
+pub(crate) use wasmgate_api::object::{items, meta};
 
 /// Our field manager, lease, own webhook configuration and `managed-by` value on webhooks.
 pub(crate) const CONTROLLER: &str = "wasmgate-controller";
@@ -16,15 +17,6 @@ pub(crate) const DEFAULT_LABEL: &str = "wasmgate.dev/default";
 
 pub(crate) fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["labels"][key].as_str()
-}
-
-/// A text field of an object's metadata, or `""`.
-pub(crate) fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
-    object["metadata"][field].as_str().unwrap_or_default()
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Lets Kubernetes remove what a PolicyServer leaves behind, even while we are gone.

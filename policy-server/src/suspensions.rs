@@ -52,11 +52,7 @@ impl Suspensions {
     }
 
     pub(crate) fn ends(&self) -> BTreeMap<String, Timestamp> {
-        let record = self.0.load();
-        let running = record.running(Timestamp::now());
-        running
-            .map(|each| (each.policy.clone(), each.until))
-            .collect()
+        self.0.load().ends(Timestamp::now())
     }
 }
 

@@ -42,17 +42,15 @@ fn search(value: &Value, schema: &Value, path: &str, found: &mut Vec<Error>) {
             search(field, &schema["additionalProperties"], &path, found);
             continue;
         };
-        match (
-            known.get(key),
-            nearest(key, known.keys().map(String::as_str)),
-        ) {
-            (Some(schema), _) => search(field, schema, &path, found),
-            (None, Some(near)) => found.push(Error::new(
-                path,
-                format!("is not a field; did you mean {near}?"),
-            )),
-            (None, None) => found.push(Error::new(path, "is not a field")),
+        if let Some(schema) = known.get(key) {
+            search(field, schema, &path, found);
+            continue;
         }
+        let cause = match nearest(key, known.keys().map(String::as_str)) {
+            Some(near) => format!("is not a field; did you mean {near}?"),
+            None => "is not a field".to_owned(),
+        };
+        found.push(Error::new(path, cause));
     }
 }
 

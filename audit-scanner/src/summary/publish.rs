@@ -3,13 +3,12 @@
 //! Each shard has a ConfigMap of its own, and after writing it adds them all up into the run's.
 
 use serde_json::{Value, json};
+use wasmgate_api::audit::{SUMMARY_CONFIG_MAP, SUMMARY_KEY};
 
 use super::Summary;
 use crate::cluster::{Cluster, Collection, Error};
 use crate::findings::Gap;
 use crate::options::{Extent, Options};
-
-const KEY: &str = "summary.json";
 
 pub(crate) async fn publish(
     cluster: &Cluster,
@@ -46,7 +45,7 @@ pub(crate) async fn publish(
 /// A look at one corner must not pass for the state of the cluster.
 pub(crate) fn config_map_name(options: &Options) -> &'static str {
     match options.coverage.extent {
-        Extent::Everything => "audit-scanner-summary",
+        Extent::Everything => SUMMARY_CONFIG_MAP,
         Extent::ClusterScoped | Extent::Namespace(_) => "audit-scanner-summary-partial",
     }
 }
@@ -76,7 +75,7 @@ impl ConfigMaps<'_> {
             let mut whole = summary.clone();
             for other in (0..count).filter(|other| *other != index) {
                 let map = self.read(&format!("{name}-{other}")).await?;
-                let part = map["data"][KEY]
+                let part = map["data"][SUMMARY_KEY]
                     .as_str()
                     .and_then(|text| serde_json::from_str::<Summary>(text).ok());
                 let not_started = || Summary {
@@ -114,7 +113,7 @@ impl ConfigMaps<'_> {
                 "name": name,
                 "labels": {"app.kubernetes.io/component": "audit-scanner", "app.kubernetes.io/part-of": "kubewarden"},
             },
-            "data": {"state": summary.state, KEY: format!("{:#}\n", json!(summary.abridged()))},
+            "data": {"state": summary.state, SUMMARY_KEY: format!("{:#}\n", json!(summary.abridged()))},
         });
         if !version.is_null() {
             map["metadata"]["resourceVersion"] = version.clone();

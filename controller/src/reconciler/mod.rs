@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::Instrument;
+use wasmgate_api::audit::SUMMARY_CONFIG_MAP;
 use wasmgate_api::crd::{Kind, Phase, Policy, PolicyServer, PolicyStatus};
 use wasmgate_api::suspension::{self, Record};
 
@@ -38,7 +39,6 @@ use crate::policies::{Fleet, Millis, is_current, without_server};
 use crate::rights::{Lack, log_failure};
 use crate::web::own_webhook;
 
-const AUDIT_SUMMARY: &str = "audit-scanner-summary";
 /// The longest pause, after which failed writes are tried again.
 const TICK: Millis = 2_000;
 /// Lets a burst of changes cause one pass.
@@ -129,7 +129,7 @@ async fn reconcile(
             metrics.audited(cluster.cache.get(
                 Resource::ConfigMap,
                 &settings.namespace,
-                AUDIT_SUMMARY,
+                SUMMARY_CONFIG_MAP,
             ));
             outbox.post(pass.letters);
             for problem in problems

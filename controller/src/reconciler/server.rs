@@ -257,10 +257,7 @@ impl ServerState {
     }
 
     async fn nudge(&mut self, pass: &Pass<'_>, pods: &[Arc<Value>], fleet: &Fleet, version: &str) {
-        let running = pass.suspensions.running(jiff::Timestamp::now());
-        let suspended: BTreeMap<_, _> = running
-            .map(|each| (each.policy.clone(), each.until))
-            .collect();
+        let suspended = pass.suspensions.ends(jiff::Timestamp::now());
         let is_behind = |report: &ServerStatus| {
             self.ledger.is_ahead_of(report)
                 || report.suspensions != suspended

@@ -60,26 +60,26 @@ fn probe_hook(namespace: &str, server: &str, bundle: &str) -> Value {
 
 fn resources_hook(settings: &Settings, bundle: &str) -> Value {
     json!({
-            "name": "resources.wasmgate.dev",
-            "admissionReviewVersions": ["v1"],
-            "clientConfig": {
-                "service": {"namespace": settings.namespace, "name": settings.webhook_service, "port": 443, "path": PATH},
-                "caBundle": bundle,
-            },
-            "rules": [{
-                "apiGroups": [GROUP],
-                "apiVersions": [VERSION],
-                "resources": Kind::ALL.map(Kind::plural),
-                "operations": ["CREATE", "UPDATE"],
-                "scope": "*",
-            }],
-            // Whatever state we are in, a policy can be changed or switched to monitor.
-            "failurePolicy": "Ignore",
-            "timeoutSeconds": 3,
-            "matchPolicy": "Equivalent",
-            "sideEffects": "None",
-            "namespaceSelector": {},
-            "objectSelector": {},
+        "name": "resources.wasmgate.dev",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": {
+            "service": {"namespace": settings.namespace, "name": settings.webhook_service, "port": 443, "path": PATH},
+            "caBundle": bundle,
+        },
+        "rules": [{
+            "apiGroups": [GROUP],
+            "apiVersions": [VERSION],
+            "resources": Kind::ALL.map(Kind::plural),
+            "operations": ["CREATE", "UPDATE"],
+            "scope": "*",
+        }],
+        // Whatever state we are in, a policy can be changed or switched to monitor.
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 3,
+        "matchPolicy": "Equivalent",
+        "sideEffects": "None",
+        "namespaceSelector": {},
+        "objectSelector": {},
     })
 }
 

@@ -5,13 +5,13 @@ mod sources;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use wasmgate_api::text::with_causes;
 
 use bytes::Bytes;
 use reqwest::header::{AUTHORIZATION, LOCATION};
 use reqwest::{Certificate, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
+use wasmgate_api::text::with_causes;
 
 pub(crate) use self::sources::Sources;
 use crate::error::{Error, ErrorKind, Result};

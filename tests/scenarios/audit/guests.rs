@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+pub(super) use wasmgate_tests::with;
 
 use super::setup::policy;
 
@@ -14,12 +15,6 @@ pub(super) fn baseline(name: &str) -> Value {
         "builtin://pod-security",
         json!({"level": "baseline"}),
     )
-}
-
-/// Applies a JSON merge patch.
-pub(super) fn with(mut manifest: Value, patch: Value) -> Value {
-    json_patch::merge(&mut manifest, &patch);
-    manifest
 }
 
 /// The same policy as the only member of a group.

@@ -93,13 +93,6 @@ async fn faults_that_the_controller_would_mend(node: &Node, release: &Release) {
     doctor_finds(node, "controller", "no controller is leading").await;
 
     let guarded = format!("{POLICIES}/guarded");
-    send(
-        node,
-        "PATCH",
-        &guarded,
-        json!({"metadata": {"finalizers": null}}),
-    )
-    .await;
     send(node, "DELETE", &guarded, json!({})).await;
     doctor_finds(node, "webhook", "clusterwide-guarded").await;
 

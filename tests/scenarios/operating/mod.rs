@@ -8,7 +8,7 @@ mod suspending;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use wasmgate_tests::{Node, Output, PATIENCE, binary, eventually, run};
+use wasmgate_tests::{Node, Output, PATIENCE, binary, eventually, run, with};
 
 const OURS: &str = "/api/v1/namespaces/wasmgate";
 const POLICIES: &str = "/apis/policies.kubewarden.io/v1/clusteradmissionpolicies";
@@ -70,11 +70,6 @@ async fn until_refused(node: &Node, namespace: &str, pod: &Value, words: &str) {
         },
     )
     .await;
-}
-
-fn with(mut object: Value, patch: Value) -> Value {
-    json_patch::merge(&mut object, &patch);
-    object
 }
 
 fn name(object: &Value) -> &str {

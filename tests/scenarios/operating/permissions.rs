@@ -170,7 +170,7 @@ async fn lost_rights_are_named_enforcement_goes_on_and_nothing_needs_a_restart()
     tokio::select! { () = named => {}, _ = keep_trying => {} }
     println!("the missing rules were named after {:?}", began.elapsed());
 
-    // A lookup that the cache cannot answer is refused, and kubectl's user learns why.
+    // The open watch may still answer the lookup, but kubectl's user is told of the lost rule.
     let stranger = with(old.clone(), json!({"apiVersion": "v1", "kind": "Pod"}));
     let said = node
         .try_kubectl(

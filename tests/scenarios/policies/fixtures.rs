@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use wasmgate_api::crd::Kind;
+pub(super) use wasmgate_tests::with;
 use wasmgate_tests::{Cluster, PATIENCE, eventually, repository};
 
 pub(super) const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -20,12 +21,6 @@ pub(super) async fn install_definitions(cluster: &Cluster) {
             folder,
         ])
         .await;
-}
-
-/// Applies a JSON merge patch.
-pub(super) fn with(mut manifest: Value, patch: Value) -> Value {
-    json_patch::merge(&mut manifest, &patch);
-    manifest
 }
 
 pub(super) fn rule(group: &str, resource: &str) -> Value {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde_json::Value;
+pub(super) use wasmgate_api::object::text;
 use wasmgate_api::yaml::Document;
 
 use super::files::{self, Found, Listing, Problem};
@@ -150,10 +151,6 @@ impl Origin {
     pub(crate) fn problem(&self, field: &[&str], message: impl ToString) -> Problem {
         Problem::at(&self.file, self.line(field), message)
     }
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// Its `apiVersion` and `kind`.

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use serde_json::Value;
 use wasmgate_api::suspension;
+use wasmgate_controller::ca::WEBHOOK_SELECTOR;
 
-use super::installation::{Installation, OUR_WEBHOOKS, SERVER_LABEL, WEBHOOKS, status_code};
+use super::installation::{Installation, SERVER_LABEL, WEBHOOKS, status_code};
 use super::objects::{items, label, meta, text};
 
 const ATTEMPTS: usize = 10;
@@ -32,7 +33,7 @@ impl Hooks {
     pub(super) async fn read(installation: &Installation) -> Result<Self> {
         let mut hooks = Self::default();
         for path in WEBHOOKS {
-            let found = installation.list(path, OUR_WEBHOOKS).await?;
+            let found = installation.list(path, WEBHOOK_SELECTOR).await?;
             hooks
                 .configurations
                 .extend(found.into_iter().map(|object| (path, object)));

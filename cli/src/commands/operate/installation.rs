@@ -8,15 +8,14 @@ use anyhow::{Context, Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use wasmgate_api::crd::{GROUP, Kind, VERSION};
+use wasmgate_controller::ca::WEBHOOK_SELECTOR;
 
-use super::objects::{items, meta};
+use super::objects::{meta, port};
 
 pub(super) const WEBHOOKS: [&str; 2] = [
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
 ];
-/// Selects the webhook configurations that the controller writes.
-pub(super) const OUR_WEBHOOKS: &str = "app.kubernetes.io/managed-by=wasmgate-controller";
 /// On a server's pods, ConfigMaps and webhook configurations, with its name as the value.
 pub(super) const SERVER_LABEL: &str = "kubewarden/policy-server";
 pub(super) const CONTROLLERS: &str =
@@ -147,17 +146,10 @@ impl Installation {
 
     /// What a server's or the controller's pod has at `/metrics`, read through the API server.
     pub(super) async fn pod_metrics(&self, pod: &Value) -> Result<String> {
-        let name = pod["metadata"]["name"].as_str().unwrap_or_default();
-        let mut ports = items(&pod["spec"]["containers"])
-            .iter()
-            .flat_map(|container| items(&container["ports"]));
-        let port = ports.find(|port| port["name"] == "probes" || port["name"] == "metrics");
-        let port = port.with_context(|| format!("pod {name} has no metrics port"))?;
-        let path = format!(
-            "{}/{name}:{}/proxy/metrics",
-            self.own("pods"),
-            port["containerPort"]
-        );
+        let name = meta(pod, "name");
+        let port = port(pod, &["probes", "metrics"])
+            .with_context(|| format!("pod {name} has no metrics port"))?;
+        let path = format!("{}/{name}:{port}/proxy/metrics", self.own("pods"));
         self.exchange("GET", &path, &Value::Null, POD_TIMEOUT).await
     }
 
@@ -217,7 +209,7 @@ impl Installation {
     }
 
     async fn namespaces(&self) -> Result<BTreeSet<String>> {
-        let configurations = self.list(WEBHOOKS[0], OUR_WEBHOOKS).await?;
+        let configurations = self.list(WEBHOOKS[0], WEBHOOK_SELECTOR).await?;
         let services = configurations
             .iter()
             .map(|each| &each["webhooks"][0]["clientConfig"]["service"]);

@@ -1,18 +1,7 @@
 //! Reading Kubernetes objects and metrics that are held as plain JSON and text.
 
 use serde_json::Value;
-
-pub(super) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(super) fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
-    text(&object["metadata"][field])
-}
+pub(super) use wasmgate_api::object::{items, meta, text};
 
 pub(super) fn label<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["labels"][key])
@@ -26,6 +15,14 @@ pub(super) fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> 
 pub(super) fn takes_traffic(pod: &Value) -> bool {
     meta(pod, "deletionTimestamp").is_empty()
         && condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True")
+}
+
+/// The number of the pod's first port that has one of these names.
+pub(super) fn port(pod: &Value, names: &[&str]) -> Option<u16> {
+    let containers = items(&pod["spec"]["containers"]).iter();
+    let mut ports = containers.flat_map(|container| items(&container["ports"]));
+    let port = ports.find(|port| names.contains(&text(&port["name"])))?;
+    port["containerPort"].as_u64()?.try_into().ok()
 }
 
 /// One line of Prometheus' text format.

@@ -11,12 +11,12 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use wasmgate_api::access::{self, Rights};
 use wasmgate_api::crd::Kind;
-use wasmgate_api::{probe, suspension};
+use wasmgate_api::{audit, probe, suspension};
 use wasmgate_controller::ca::Served;
 
 use super::super::hooks::Hooks;
 use super::super::installation::{CONTROLLERS, Installation, SERVER_LABEL, collection};
-use super::super::objects::{items, label, meta, takes_traffic, text};
+use super::super::objects::{label, meta, port, takes_traffic, text};
 
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 16;
@@ -117,7 +117,7 @@ impl Facts {
                 .list("/apis/coordination.k8s.io/v1/leases", "")
                 .await,
             suspensions: own_map(suspension::CONFIG_MAP).await,
-            audit_summary: own_map("audit-scanner-summary").await,
+            audit_summary: own_map(audit::SUMMARY_CONFIG_MAP).await,
             now: Timestamp::now(),
             namespace,
             replicas,
@@ -165,13 +165,7 @@ impl Replica {
 }
 
 async fn served_by(installation: &Installation, pod: &Value) -> Result<Result<Served, String>> {
-    let mut ports = items(&pod["spec"]["containers"])
-        .iter()
-        .flat_map(|container| items(&container["ports"]));
-    let port = ports
-        .find(|port| port["name"] == "https")
-        .and_then(|port| port["containerPort"].as_u64());
-    let port = u16::try_from(port.context("it has no port named https")?)?;
+    let port = port(pod, &["https"]).context("it has no port named https")?;
     let pods = kube::Api::<Pod>::namespaced(installation.client.clone(), &installation.namespace);
     let mut forward = tokio::time::timeout(
         FORWARD_TIMEOUT,

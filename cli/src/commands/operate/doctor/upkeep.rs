@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use wasmgate_api::access::{self, Right, Rights};
+use wasmgate_api::audit::summary_in;
 
 use super::super::installation::SERVER_LABEL;
 use super::super::objects::{Sample, items, label, meta, text};
@@ -86,6 +87,9 @@ fn controllers(facts: &Facts) -> Vec<Finding> {
     };
     let namespace = &facts.namespace;
     let place = |object: &Value| format!("{}/{}", meta(object, "namespace"), meta(object, "name"));
+    let is_live = |lease: &Value| {
+        age(&lease["spec"]["renewTime"], facts.now).is_some_and(|age| age < LEASE_IS_LIVE)
+    };
     let fix = "Two controllers undo each other's webhooks. Stop one; docs/migrating.md says how to take over from Kubewarden.";
     let mut findings = Vec::new();
     let running: Vec<_> = deployments
@@ -111,9 +115,7 @@ fn controllers(facts: &Facts) -> Vec<Finding> {
             OUR_LEASE => meta(lease, "namespace") != namespace,
             name => name == KUBEWARDENS_LEASE,
         };
-        if is_rival
-            && age(&lease["spec"]["renewTime"], facts.now).is_some_and(|age| age < LEASE_IS_LIVE)
-        {
+        if is_rival && is_live(lease) {
             findings.push(Critical.finding(
                 "rival",
                 format!(
@@ -133,11 +135,9 @@ fn controllers(facts: &Facts) -> Vec<Finding> {
         Ok(metrics) => {
             Sample::all(metrics, "wasmgate_controller_leader").any(|sample| sample.value > 0.0)
         }
-        Err(_) => leases.iter().any(|lease| {
-            place(lease) == format!("{namespace}/{OUR_LEASE}")
-                && age(&lease["spec"]["renewTime"], facts.now)
-                    .is_some_and(|age| age < LEASE_IS_LIVE)
-        }),
+        Err(_) => leases
+            .iter()
+            .any(|lease| place(lease) == format!("{namespace}/{OUR_LEASE}") && is_live(lease)),
     };
     if !replicas.any(|replica| may_lead(&replica.metrics)) {
         findings.push(Critical.finding(
@@ -162,9 +162,7 @@ fn audit(
     {
         return None;
     }
-    let summary: Value = map
-        .and_then(|map| serde_json::from_str(text(&map["data"]["summary.json"])).ok())
-        .unwrap_or_default();
+    let summary = map.map(summary_in).unwrap_or_default();
     let is_old = |time: &Value| age(time, now).is_none_or(|age| age > max_age);
     let started = text(&summary["startedAt"]);
     let problem = match summary["state"].as_str() {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::Value;
+use wasmgate_api::audit::SUMMARY_CONFIG_MAP;
 use wasmgate_audit_scanner::{EXCEPTION_PROPERTY, policy_message, report_paths, report_selector};
 
 use super::super::installation::Installation;
@@ -47,7 +48,7 @@ pub(super) async fn read(
 
 /// Why the reports may not hold every finding.
 pub(super) async fn doubt(installation: &Installation) -> Option<String> {
-    let path = installation.own("configmaps/audit-scanner-summary");
+    let path = installation.own(&format!("configmaps/{SUMMARY_CONFIG_MAP}"));
     let cause = match installation.get(&path).await {
         Ok(Some(summary)) if summary["data"]["state"] == "complete" => return None,
         Ok(Some(summary)) => format!("the last audit is {}", text(&summary["data"]["state"])),
