@@ -15,6 +15,18 @@ fn exception(expires: &str) -> Value {
     json!({"exception": {"policies": ["a"], "objects": [{"kind": "Pod"}], "reason": "legacy", "expires": expires}})
 }
 
+fn update_of_terminating(change: Value) -> Value {
+    let mut review = review();
+    let request = &mut review["request"];
+    let terminating =
+        json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "finalizers": ["a/b"]}});
+    json_patch::merge(&mut request["object"], &terminating);
+    request["oldObject"] = request["object"].clone();
+    request["operation"] = json!("UPDATE");
+    json_patch::merge(&mut request["object"], &change);
+    review
+}
+
 #[tokio::test]
 async fn finalizers_can_be_removed_unless_that_is_what_the_policy_forbids() {
     let keeps = json!({"validations": [{"expression": "size(object.metadata.finalizers) == size(oldObject.metadata.finalizers)"}]});
@@ -23,13 +35,7 @@ async fn finalizers_can_be_removed_unless_that_is_what_the_policy_forbids() {
     )
     .await;
     let allowed = async |policy, change: Value| {
-        let mut review = review();
-        let request = &mut review["request"];
-        let terminating = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "finalizers": ["a/b"]}});
-        json_patch::merge(&mut request["object"], &terminating);
-        request["oldObject"] = request["object"].clone();
-        request["operation"] = json!("UPDATE");
-        json_patch::merge(&mut request["object"], &change);
+        let review = update_of_terminating(change);
         server.validate(policy, &review).await["allowed"] == true
     };
     assert!(allowed("pods", json!({"metadata": {"finalizers": []}})).await);
@@ -153,4 +159,47 @@ async fn a_pod_that_claims_an_excepted_owner_cannot_be_changed_into_an_offender(
             "{review}"
         );
     }
+}
+
+/// The built-in policies forgive old violations by themselves, so this needs one that does not.
+#[tokio::test]
+async fn a_policy_that_denies_every_update_still_lets_finalizers_go() {
+    let shelf = Shelf::new();
+    let server = serve(&json!({"never": shelf.entry(Guest::denying("no"))})).await;
+    for (metadata, allowed) in [
+        (json!({"finalizers": []}), true),
+        (json!({"finalizers": [], "labels": {"a": "b"}}), false),
+        (json!({}), false),
+    ] {
+        let response = server
+            .validate(
+                "never",
+                &update_of_terminating(json!({"metadata": metadata})),
+            )
+            .await;
+        assert_eq!(response["allowed"], allowed, "{metadata}");
+        assert_eq!(
+            response["auditAnnotations"]["finalizers"].is_string(),
+            allowed
+        );
+    }
+}
+
+#[tokio::test]
+async fn no_exception_covers_a_policy_that_could_not_read_the_cluster() {
+    let injector = json!({
+        "module": "builtin://inject-env",
+        "allowedToMutate": true,
+        "hostCapabilities": ["kubernetes/get_resource"],
+        "contextAwareResources": [{"apiVersion": "v1", "kind": "ServiceAccount"}],
+        "settings": {"whenAnnotation": "role", "env": [{"name": "ROLE", "fromAnnotation": "role"}]},
+    });
+    let server = serve(&json!({"a": injector, "broad": exception("2100-01-01T00:00:00Z")})).await;
+    let response = server.validate("a", &review()).await;
+    assert_eq!(response["allowed"], false, "{response}");
+    // A failure is never excepted anyway. This must be the policy's own denial.
+    assert_eq!(
+        metric(&server, "wasmgate_policy_failures_total", &[]).await,
+        None
+    );
 }
