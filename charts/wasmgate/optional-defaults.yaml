@@ -13,6 +13,7 @@ policyServer:
   namespacedPoliciesFrom: null
   namespacedPoliciesModules: null
   securityContexts: {}
+  registryCredentials: {}
   requests: { cpu: 100m, memory: 128Mi }
   limits: { memory: 2Gi }
 recommendedPolicies:

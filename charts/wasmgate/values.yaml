@@ -152,6 +152,19 @@ policyServer:
   limits: { memory: 2Gi }
   # For pulling policy modules: a kubernetes.io/dockerconfigjson Secret.
   imagePullSecret: ""
+  # Further credentials, for modules and for the images that policies look at. See docs/images.md.
+  registryCredentials:
+    # Pull Secrets in this namespace.
+    secrets: []
+    # The namespaces, or ["*"], whose Pods' own pull Secrets are used. The server may then get any Secret there.
+    podPullSecretsFrom: []
+    # The kubelet's credential providers, as in its CredentialProviderConfig.
+    providers: []
+    # Docker's credential helpers, as {HOST: NAME}.
+    helpers: {}
+    # Where those programs come from: a volume's source, or {image, command} that copies them to /credential-programs.
+    programs: {}
+    installer: {}
   insecureSources: []
   # Entries of {uri: HOST, certs: [PEM]}.
   sourceAuthorities: null
@@ -195,7 +208,7 @@ recommendedPolicies:
     enabled: true
     settings: { requireTls: true, allowWildcards: false, uniqueHosts: false }
 
-# Kyverno's ValidatingPolicies and MutatingPolicies, on the default PolicyServer. See docs/kyverno.md.
+# Kyverno's ValidatingPolicies, MutatingPolicies and ImageValidatingPolicies, on the default PolicyServer. See docs/kyverno.md.
 kyverno:
   # off; observe, which blocks, changes and writes nothing of theirs; or enforce.
   mode: "off"

@@ -6,10 +6,10 @@ rules:
 mutating: false
 hostCapabilities:
   - kubernetes/*
-  - oci/v1/*
+  - oci/*
 annotations:
   io.kubewarden.policy.title: kyverno
-  io.kubewarden.policy.description: Runs one of Kyverno's ValidatingPolicies or MutatingPolicies.
+  io.kubewarden.policy.description: Runs one of Kyverno's ValidatingPolicies, MutatingPolicies or ImageValidatingPolicies.
   io.kubewarden.policy.category: Custom rules
   io.kubewarden.policy.license: Apache-2.0
   io.kubewarden.policy.usage: |

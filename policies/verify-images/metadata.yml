@@ -12,10 +12,10 @@ rules:
     resources: [jobs, cronjobs]
     operations: [CREATE, UPDATE]
 mutating: true
-hostCapabilities: [oci/v2/verify]
+hostCapabilities: [oci/v1/verify_attestations, oci/v2/verify]
 annotations:
   io.kubewarden.policy.title: verify-images
-  io.kubewarden.policy.description: Admits only images with valid Sigstore signatures, and can pin the verified digest.
+  io.kubewarden.policy.description: Admits only images with valid Sigstore signatures and attestations, and can pin the verified digest.
   io.kubewarden.policy.severity: high
   io.kubewarden.policy.category: Supply chain
   dev.wasmgate.policy.reinvocation: IfNeeded
@@ -30,9 +30,15 @@ annotations:
           keyless:
             - {issuer: "https://accounts.example.com", subject: release@example.com}
           annotations: {env: prod}
+        - image: ghcr.io/example/*
+          githubActions: {owner: example}
+          predicateType: https://slsa.dev/provenance/v1
+          conditions:
+            - expression: predicate.buildDefinition.externalParameters.workflow.ref == 'refs/heads/main'
+              message: must be built from main
     ```
 
-    The settings are those of Kubewarden's `verify-image-signatures`. Each entry of `signatures` has
+    The settings extend those of Kubewarden's `verify-image-signatures`. [Verifying images](../images.md) is the guide. Each entry of `signatures` has
     one of `pubKeys`, `keyless`, `keylessPrefix`, `githubActions` and `certificates`, and an image must
     satisfy every entry that it matches. An image that matches none is admitted with no registry
     call. Init containers, `kubectl debug` containers and image volumes are covered.
@@ -45,12 +51,14 @@ annotations:
     index is verified and pinned. Pinning needs a mutating policy; with `modifyImagesWithDigest: false`
     the policy can be a validating one, which sees each Pod after all mutations.
 
-    The check is `signature`. An update of a Pod is judged only on the images that it changes, and a
+    The checks are `signature` and `attestation`. An update of a Pod is judged only on the images that it changes, and a
     rollout on all of its template's. A registry that is down never blocks scaling or deletion.
 
     | The denial says | Meaning |
     |---|---|
     | `no signature` | The registry has no signature for the image |
-    | `signed by someone else` | It has signatures, and none satisfies the entry |
+    | `no attestation` | It has none of that type for this digest |
+    | `signed by someone else` | It has some, and none by the entry's signer |
+    | `condition not met` | The signer's attestations do not say what they must |
     | `registry unreachable` | The server could not reach the registry |
-    | `not authorised` | The registry refused the server's credentials |
+    | `not authorised` | The registry refused the credentials, or there are none |

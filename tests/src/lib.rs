@@ -10,6 +10,7 @@ mod audit_log;
 mod cluster;
 mod command;
 mod daemon;
+pub mod front;
 pub mod gatekeeper;
 pub mod guest;
 mod local;

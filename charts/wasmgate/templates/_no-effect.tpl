@@ -37,7 +37,7 @@
 {{- $rules = append $rules (list $foreign "this chart does not read them" (join " " $foreign)) }}
 
 {{- /* Values that work although their section is off, and the switches themselves. */}}
-{{- $done := list "policyServer.enabled" "policyServer.serviceAccountName" "policyServer.serviceAccountAnnotations" "policyServer.permissions" "auditScanner.enable" "auditScanner.reportCRDsKind" "auditScanner.skipAdditionalNamespaces" "recommendedPolicies.skipAdditionalNamespaces" }}
+{{- $done := list "policyServer.enabled" "policyServer.serviceAccountName" "policyServer.serviceAccountAnnotations" "policyServer.permissions" "policyServer.registryCredentials.podPullSecretsFrom" "auditScanner.enable" "auditScanner.reportCRDsKind" "auditScanner.skipAdditionalNamespaces" "recommendedPolicies.skipAdditionalNamespaces" }}
 {{- $defaults := .Files.Get "optional-defaults.yaml" | fromYaml }}
 {{- range $rules }}
 {{- if first . }}

@@ -1,6 +1,6 @@
 {{- /* For a cluster that never had Kyverno. The controller checks each spec, so no schema does. */}}
 {{- if (.Values.kyverno).installCRDs }}
-{{- $kinds := dict "ValidatingPolicy" "vpol" "MutatingPolicy" "mpol" "NamespacedValidatingPolicy" "nvpol" "NamespacedMutatingPolicy" "nmpol" "PolicyException" "" }}
+{{- $kinds := dict "ValidatingPolicy" "vpol" "MutatingPolicy" "mpol" "NamespacedValidatingPolicy" "nvpol" "NamespacedMutatingPolicy" "nmpol" "ImageValidatingPolicy" "ivpol" "NamespacedImageValidatingPolicy" "nivpol" "PolicyException" "" }}
 {{- range $kind, $short := $kinds }}
 {{- $plural := lower $kind | replace "policy" (ternary "policies" "policy" (ne $short "")) | replace "exception" "exceptions" }}
 {{- $isNamespaced := hasPrefix "Namespaced" $kind }}

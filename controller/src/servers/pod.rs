@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use wasmgate_policy::suspension;
 
-use super::workload::SOURCES_KEY;
+use super::workload::{HELPERS_KEY, PROVIDERS_KEY, SOURCES_KEY};
 use super::{Workload, placement};
 use crate::exceptions::{EXCEPTION_SHARDS, exceptions_name};
 use crate::names::{POLICIES_KEY, PROBE_PORT_NAME, TLS_PORT_NAME};
@@ -13,6 +13,8 @@ use crate::policies::{SHARDS, shard_name};
 
 /// Long enough for every node to take a terminating pod out of its Service.
 const SHUTDOWN_DELAY_SECONDS: u32 = 5;
+
+const PROGRAMS_VOLUME: &str = "credential-programs";
 
 #[derive(Default)]
 struct Container {
@@ -96,6 +98,7 @@ impl Workload<'_> {
         self.add_tls(&mut container);
         self.add_policies(&mut container);
         self.add_module_sources(&mut container);
+        self.add_credentials(&mut container);
         self.add_telemetry(&mut container);
         for variable in &spec.env {
             container.push(variable.clone());
@@ -108,6 +111,27 @@ impl Workload<'_> {
             "privileged": false,
             "allowPrivilegeEscalation": false,
             "capabilities": {"drop": ["ALL"]},
+        });
+        let security_context = spec
+            .security_contexts
+            .container
+            .as_ref()
+            .unwrap_or(&restricted);
+        let resources = json!({"limits": spec.limits, "requests": spec.requests});
+        let installer = spec.registry_credentials.installer.as_ref().map(|installer| {
+            // The image may be one that would run as root.
+            let mut context = security_context.clone();
+            if spec.security_contexts.container.is_none() && spec.security_contexts.pod.is_none() {
+                context["runAsUser"] = json!(65532);
+            }
+            json!([{
+                "name": "install-credential-programs",
+                "image": installer.image,
+                "command": installer.command,
+                "volumeMounts": [{"name": PROGRAMS_VOLUME, "mountPath": format!("/{PROGRAMS_VOLUME}")}],
+                "resources": resources,
+                "securityContext": context,
+            }])
         });
         let seccomp = json!({"seccompProfile": {"type": "RuntimeDefault"}});
         let probe = |path| json!({"path": path, "port": self.probe_port()});
@@ -127,6 +151,7 @@ impl Workload<'_> {
             // A Service called `kubewarden` would otherwise set variables that are our flags.
             "enableServiceLinks": false,
             "volumes": container.volumes,
+            "initContainers": installer,
             "containers": [{
                 "name": self.name(),
                 "image": own_image.unwrap_or(&settings.image),
@@ -138,8 +163,8 @@ impl Workload<'_> {
                     {"name": TLS_PORT_NAME, "protocol": "TCP", "containerPort": self.tls_port()},
                     {"name": PROBE_PORT_NAME, "protocol": "TCP", "containerPort": self.probe_port()},
                 ],
-                "resources": {"limits": spec.limits, "requests": spec.requests},
-                "securityContext": spec.security_contexts.container.as_ref().unwrap_or(&restricted),
+                "resources": resources,
+                "securityContext": security_context,
                 "readinessProbe": {"httpGet": probe("/readiness"), "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 5},
                 "livenessProbe": {"httpGet": probe("/healthz"), "periodSeconds": 20, "timeoutSeconds": 10, "failureThreshold": 6},
                 "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -202,11 +227,55 @@ impl Workload<'_> {
             let path = "/sigstore-trust/sigstore-trust-config.json";
             container.set("SIGSTORE_TRUST_CONFIG_PATH", path);
         }
-        if let Some(name) = named(&spec.image_pull_secret) {
-            let secret = json!({"secretName": name, "items": [{"key": ".dockerconfigjson", "path": "config.json"}]});
+    }
+
+    fn add_credentials(&self, container: &mut Container) {
+        let (spec, given) = (&self.server.spec, &self.server.spec.registry_credentials);
+        let item = |key, path: &str| json!({"key": key, "path": path});
+        let first = named(&spec.image_pull_secret).map(|name| json!({"secret": {"name": name, "items": [item(".dockerconfigjson", "config.json")]}}));
+        // A Secret that is missing costs only its own registries.
+        let further = given.secrets.iter().enumerate().map(|(index, name)| {
+            let items = [".dockerconfigjson", ".dockercfg"]
+                .map(|key| item(key, &format!("config.d/{index:03}{key}")));
+            json!({"secret": {"name": name, "items": items, "optional": true}})
+        });
+        let helpers = (!given.helpers.is_empty())
+            .then(|| config_map(&self.name(), HELPERS_KEY, "config.d/helpers.json"));
+        let sources = Vec::from_iter(first.into_iter().chain(further).chain(helpers));
+        if !sources.is_empty() {
             let folder = "/home/kubewarden/.docker";
-            container.mount("imagepullsecret", folder, json!({"secret": secret}));
+            container.mount(
+                "imagepullsecret",
+                folder,
+                json!({"projected": {"sources": sources}}),
+            );
             container.set("DOCKER_CONFIG_JSON_PATH", folder);
+        }
+        if !given.pod_pull_secrets_from.is_empty() {
+            container.set(
+                "POD_PULL_SECRETS_FROM",
+                given.pod_pull_secrets_from.join(","),
+            );
+        }
+
+        let folder = format!("/{PROGRAMS_VOLUME}");
+        let installed = given.installer.as_ref().map(|_| json!({"emptyDir": {}}));
+        if let Some(volume) = installed
+            .or(given.programs.clone())
+            .filter(Value::is_object)
+        {
+            container.mount(PROGRAMS_VOLUME, &folder, volume);
+            container.push(json!({"name": "PATH", "value": format!("/usr/bin:{folder}")}));
+        }
+        if !given.providers.is_empty() {
+            let path = container.mount_key(
+                "credential-providers",
+                &self.name(),
+                PROVIDERS_KEY,
+                PROVIDERS_KEY,
+            );
+            container.set("IMAGE_CREDENTIAL_PROVIDER_CONFIG", path);
+            container.set("IMAGE_CREDENTIAL_PROVIDER_BIN_DIR", folder);
         }
     }
 

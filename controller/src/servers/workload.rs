@@ -17,6 +17,8 @@ use crate::pods::{USUAL_TLS_PORT, named_port};
 use crate::subset::without_nulls;
 
 pub(super) const SOURCES_KEY: &str = "sources.yml";
+pub(super) const PROVIDERS_KEY: &str = "credential-providers.json";
+pub(super) const HELPERS_KEY: &str = "credential-helpers.json";
 const INSTANCE: &str = "app.kubernetes.io/instance";
 /// Where the OpenTelemetry sidecar serves what it has collected.
 const SIDECAR_METRICS_PORT: i32 = 8080;
@@ -49,12 +51,27 @@ impl Workload<'_> {
         service_host(&self.name(), self.namespace)
     }
 
-    /// The one that has the server's own name also says where modules may come from.
+    /// The one that has the server's own name also says how to reach registries.
     pub(crate) fn config_map(&self, name: &str, mut data: Value) -> Value {
         if name == self.name() {
             data[SOURCES_KEY] = json!(self.sources().unwrap_or_else(|| "{}".to_owned()));
+            for (key, content) in self.credential_files() {
+                data[key] = json!(content);
+            }
         }
         json!({"metadata": self.metadata(name, self.labels()), "data": data})
+    }
+
+    fn credential_files(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let given = &self.server.spec.registry_credentials;
+        let providers = (!given.providers.is_empty())
+            .then(|| (PROVIDERS_KEY, json!({"providers": given.providers})));
+        let helpers = (!given.helpers.is_empty())
+            .then(|| (HELPERS_KEY, json!({"credHelpers": given.helpers})));
+        providers
+            .into_iter()
+            .chain(helpers)
+            .map(|(key, content)| (key, content.to_string()))
     }
 
     pub(super) fn sources(&self) -> Option<String> {
@@ -157,6 +174,13 @@ impl Workload<'_> {
         }
         if let Some(sources) = self.sources() {
             annotations.insert("wasmgate.dev/sources".to_owned(), fingerprint(&sources));
+        }
+        let credential_files = String::from_iter(self.credential_files().map(|it| it.1));
+        if !credential_files.is_empty() {
+            annotations.insert(
+                "wasmgate.dev/credentials".to_owned(),
+                fingerprint(&credential_files),
+            );
         }
         let rolling_update = match self.settings.host_network {
             // A second pod could not have the node's ports while the first holds them.

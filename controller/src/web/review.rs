@@ -256,6 +256,18 @@ impl Controller {
                 warnings.push(format!("spec.{field}: no pod will start until {kind} {namespace}/{name} has the key {key}"));
             }
         }
+        for name in &spec.registry_credentials.secrets {
+            if let Ok(None) = self
+                .cluster
+                .objects(&SECRETS, namespace)
+                .get::<Value>(name)
+                .await
+            {
+                warnings.push(format!(
+                    "spec.registryCredentials.secrets: there is no Secret {namespace}/{name} yet"
+                ));
+            }
+        }
         Ok(warnings)
     }
 }

@@ -9,6 +9,7 @@ use wasmgate_kubernetes::kinds::kind_or_plural;
 use wasmgate_policy::host::HostError;
 
 use crate::crypto::CertificateQuery;
+use crate::oci::{Signers, Verify};
 
 /// Variant and field names are the tags and keys of a recording, so they cannot change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,9 +39,9 @@ pub(crate) enum DecodedCall {
     CryptoIsCertificateTrusted {
         request: CertificateQuery,
     },
-    /// Its own variants are the tags.
+    /// Its `type` is the tag.
     #[serde(skip)]
-    Verify(Verify),
+    Verify(Box<Verify>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -179,57 +180,6 @@ struct ResourceAttributes {
     label_selector: Option<String>,
 }
 
-pub(crate) type Annotations = Option<BTreeMap<String, String>>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Verify {
-    #[serde(rename = "SigstorePubKeyVerify")]
-    Keys {
-        image: String,
-        pub_keys: Vec<String>,
-        annotations: Annotations,
-    },
-    #[serde(rename = "SigstoreKeylessVerify")]
-    Keyless {
-        image: String,
-        keyless: Vec<Identity>,
-        annotations: Annotations,
-    },
-    #[serde(rename = "SigstoreKeylessPrefixVerify")]
-    KeylessPrefix {
-        image: String,
-        keyless_prefix: Vec<IdentityPrefix>,
-        annotations: Annotations,
-    },
-    #[serde(rename = "SigstoreGithubActionsVerify")]
-    GithubActions {
-        image: String,
-        owner: String,
-        repo: Option<String>,
-        annotations: Annotations,
-    },
-    #[serde(rename = "SigstoreCertificateVerify")]
-    Certificate {
-        image: String,
-        certificate: Vec<u8>,
-        certificate_chain: Option<Vec<Vec<u8>>>,
-        require_rekor_bundle: bool,
-        annotations: Annotations,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    pub(crate) issuer: String,
-    pub(crate) subject: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct IdentityPrefix {
-    pub(crate) issuer: String,
-    pub(crate) url_prefix: String,
-}
-
 impl DecodedCall {
     /// The error is the text that the guest receives.
     pub(crate) fn decode(namespace: &str, operation: &str, payload: &[u8]) -> Result<Self, String> {
@@ -256,11 +206,21 @@ impl DecodedCall {
             ("oci", "v1/oci_manifest_config") => {
                 parse(payload).map(|image| Self::OciManifestAndConfig { image })
             }
-            ("oci", "v1/verify") => parse(payload).and_then(|verify| match verify {
-                Verify::Keys { .. } | Verify::Keyless { .. } => Ok(Self::Verify(verify)),
-                _ => Err("this kind of verification needs oci/v2/verify".to_owned()),
-            }),
-            ("oci", "v2/verify") => parse(payload).and_then(verify_by_type).map(Self::Verify),
+            ("oci", "v1/verify") => {
+                parse(payload)
+                    .and_then(Verify::from_tagged)
+                    .and_then(|verify| match verify.signers {
+                        Signers::Keys { .. } | Signers::Keyless { .. } => Ok(signature(verify)),
+                        _ => Err("this kind of verification needs oci/v2/verify".to_owned()),
+                    })
+            }
+            ("oci", "v2/verify") => parse(payload).map(signature),
+            ("oci", "v1/verify_attestations") => {
+                parse(payload).and_then(|verify: Verify| match verify.predicate_type {
+                    Some(_) => Ok(Self::Verify(verify.into())),
+                    None => Err("missing field `predicate_type`".to_owned()),
+                })
+            }
             ("net", "v1/dns_lookup_host") => {
                 parse(payload).map(|host| Self::DnsLookupHost { host })
             }
@@ -323,9 +283,10 @@ fn parse<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
     })
 }
 
-fn verify_by_type(fields: Value) -> Result<Verify, String> {
-    let variant = fields["type"].as_str().ok_or("missing field `type`")?;
-    serde_path_to_error::deserialize(json!({ variant: &fields })).map_err(|error| error.to_string())
+/// Statements need a grant of their own.
+fn signature(mut verify: Verify) -> DecodedCall {
+    verify.predicate_type = None;
+    DecodedCall::Verify(verify.into())
 }
 
 #[cfg(test)]

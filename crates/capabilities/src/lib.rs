@@ -18,11 +18,13 @@ mod recording;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use serde_json::Value;
 use wasmgate_cluster::access::{Right, Rights};
+use wasmgate_kubernetes::review::Request;
 use wasmgate_policy::capability::{ContextResource, Grants};
 use wasmgate_policy::host::HostError;
 use wasmgate_runtime::{HostCall, HostCalls, Inventory, InventoryLayout};
@@ -40,6 +42,8 @@ pub struct Options {
     pub objects: ObjectSource,
     /// Without one, the `oci` calls fail.
     pub registry: Option<wasmgate_registry::Client>,
+    /// The namespaces, or `*`, whose Pods' own pull Secrets the `oci` calls use. Only a server has this.
+    pub pod_pull_secrets_from: Option<BTreeSet<String>>,
     /// How long the cluster cache keeps answering after its last contact with the API server.
     pub max_staleness: Duration,
     /// A kind whose objects take more memory is not cached, and a larger list is refused.
@@ -61,6 +65,7 @@ impl Default for Options {
         Self {
             objects: ObjectSource::None,
             registry: None,
+            pod_pull_secrets_from: None,
             max_staleness: Duration::from_secs(30),
             max_bytes_per_kind: 256 << 20,
         }
@@ -127,11 +132,17 @@ impl Capabilities {
     async fn answer(
         &self,
         call: DecodedCall,
+        request: Option<&Request>,
         deadline: Option<Instant>,
         holder: Holder,
     ) -> Result<String, HostError> {
         let cluster = &self.kubernetes;
-        let registry = |query| self.registries.ask(query, deadline, holder);
+        let registry = |query| {
+            Box::pin(
+                self.registries
+                    .ask(query, cluster.pull_secrets(request), deadline, holder),
+            )
+        };
         match call {
             DecodedCall::KubernetesListResourceNamespace(list)
             | DecodedCall::KubernetesListResourceAll(list) => cluster.list(&list).await,
@@ -158,7 +169,12 @@ impl Capabilities {
 
 impl HostCalls for Capabilities {
     fn call<'a>(&'a self, call: HostCall<'a>) -> BoxFuture<'a, Result<Vec<u8>, HostError>> {
-        Box::pin(async move { reply(self.answer(admit(call)?, call.deadline, call.holder).await) })
+        Box::pin(async move {
+            reply(
+                self.answer(admit(call)?, call.request, call.deadline, call.holder)
+                    .await,
+            )
+        })
     }
 
     fn inventory_version(&self, grants: &Grants) -> Option<u64> {

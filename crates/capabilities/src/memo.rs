@@ -25,6 +25,7 @@ type Lookup<V> = Shared<BoxFuture<'static, Result<V, HostError>>>;
 
 pub(crate) struct Memo<V> {
     answers: Cache<Key, V>,
+    failures: Option<Cache<Key, HostError>>,
     waiting: Arc<Mutex<HashMap<Key, Lookup<V>>>>,
 }
 
@@ -39,11 +40,23 @@ impl<V: Clone + Send + Sync + 'static> Memo<V> {
             .build();
         Self {
             answers,
+            failures: None,
             waiting: Arc::default(),
         }
     }
 
-    /// Only successes are kept. `lookup` must bound its own duration.
+    /// Also remembers that whoever has the answer was unavailable.
+    pub(crate) fn keeping_failures(self, lifetime: Duration) -> Self {
+        let failures = Cache::builder()
+            .time_to_live(lifetime)
+            .max_capacity(MAX_WAITING as u64);
+        Self {
+            failures: Some(failures.build()),
+            ..self
+        }
+    }
+
+    /// `lookup` must bound its own duration.
     ///
     /// It runs in a task of its own: when it takes longer than the policy's deadline, the
     /// answer still arrives, and the retried request finds it.
@@ -60,6 +73,11 @@ impl<V: Clone + Send + Sync + 'static> Memo<V> {
         key.copy_from_slice(digest(&SHA256, &question).as_ref());
         if let Some(answer) = self.answers.get(&key).await {
             return Ok(answer);
+        }
+        if let Some(failures) = &self.failures
+            && let Some(failure) = failures.get(&key).await
+        {
+            return Err(failure);
         }
 
         let lookup = {
@@ -83,9 +101,15 @@ impl<V: Clone + Send + Sync + 'static> Memo<V> {
         lookup: impl Future<Output = Result<V, HostError>> + Send + 'static,
     ) -> Lookup<V> {
         let (answers, waiting) = (self.answers.clone(), self.waiting.clone());
+        let failures = self.failures.clone();
         let task = tokio::spawn(async move {
             // An earlier lookup may have ended just now. The inner task contains a panic.
             let answer = tokio::spawn(async move { answers.try_get_with(key, lookup).await }).await;
+            if let (Some(failures), Ok(Err(failure))) = (failures, &answer)
+                && matches!(**failure, HostError::Unavailable(_))
+            {
+                failures.insert(key, HostError::clone(failure)).await;
+            }
             waiting
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)

@@ -45,6 +45,7 @@ pub(crate) async fn call(
         operation,
         payload: &payload.to_string().into_bytes(),
         grants: &usual_grants(),
+        request: None,
         deadline: None,
     };
     Ok(serde_json::from_slice(&host.call(call).await?).unwrap())

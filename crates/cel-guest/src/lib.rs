@@ -2,8 +2,10 @@
 
 #![warn(missing_docs)]
 
-use wasmgate_cel::ClusterReader;
+mod wasi;
+
 use wasmgate_cel::admission::{Case, Mutated, Policy, Violation};
+use wasmgate_cel::{CLOCK_CALL, ClusterReader, RANDOM_CALL};
 pub use wasmgate_kubernetes::mutation::{Manner, Subject};
 use wasmgate_sdk::{Request, Verdict, host};
 
@@ -19,6 +21,20 @@ impl ClusterReader for Host {
             .split_once('/')
             .unwrap_or(("kubernetes", operation));
         host::call(namespace, operation, payload).map_err(|error| error.to_string())
+    }
+}
+
+/// The same with a clock and random numbers, for which the module imports WASI.
+pub struct WasiHost;
+
+impl ClusterReader for WasiHost {
+    fn call(&self, operation: &str, payload: &[u8]) -> Result<Vec<u8>, String> {
+        match operation {
+            CLOCK_CALL => wasi::now().map(|nanoseconds| nanoseconds.to_le_bytes().into()),
+            RANDOM_CALL => wasi::random().map(Vec::from),
+            _ => return Host.call(operation, payload),
+        }
+        .ok_or_else(|| format!("the host does not answer {operation}"))
     }
 }
 

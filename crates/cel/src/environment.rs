@@ -12,8 +12,12 @@ use crate::value::Value;
 pub struct Environment {
     /// Further functions. Where one has the name of another, the types of the arguments decide.
     pub functions: &'static [&'static [Extension]],
+    /// The same, for one kind of policy.
+    pub more_functions: &'static [Extension],
     /// The name of a value that comes with each request, in place of `params`.
     pub given: Option<&'static str>,
+    /// Fields of that value that are names of their own.
+    pub given_fields: &'static [&'static str],
     /// Whether a policy is judged as by Kyverno. Its variables keep their values from one mutation to
     /// the next, its messages may have several lines, and there is no `authorizer`.
     pub is_kyverno: bool,
@@ -29,6 +33,24 @@ pub struct Extension {
     pub signatures: &'static str,
     /// A method's receiver is its first argument.
     pub run: fn(&[Data], &dyn ClusterReader) -> Result<Data, Failure>,
+}
+
+/// Asks a [`ClusterReader`] for the nanoseconds since 1970, as eight bytes with the lowest first.
+pub const CLOCK_CALL: &str = "wasi/clock";
+/// Asks a [`ClusterReader`] for random bytes.
+pub const RANDOM_CALL: &str = "wasi/random";
+
+/// `time.now()`, for a dialect that has it.
+pub const CLOCK: Extension = Extension {
+    name: "time.now",
+    signatures: "()timestamp",
+    run: |_, host| now(host).map(Data::Timestamp).map_err(Failure::Other),
+};
+
+/// In nanoseconds since 1970.
+pub fn now(host: &dyn ClusterReader) -> Result<i128, String> {
+    let reading = host.call(CLOCK_CALL, &[])?.try_into();
+    Ok(u64::from_le_bytes(reading.map_err(|_| "there is no clock")?).into())
 }
 
 /// An argument or a result of an [`Extension`].
@@ -72,6 +94,7 @@ impl Environment {
             .iter()
             .copied()
             .flatten()
+            .chain(self.more_functions)
             .filter(move |it| it.name == name)
     }
 }

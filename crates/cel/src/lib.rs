@@ -31,7 +31,9 @@ mod value;
 
 pub use cluster::ClusterReader;
 pub use compile::Program;
-pub use environment::{Data, Environment, Extension, Failure, Use};
+pub use environment::{
+    CLOCK, CLOCK_CALL, Data, Environment, Extension, Failure, RANDOM_CALL, Use, now,
+};
 pub use error::{CompileError, EvalError};
 pub use eval::Bindings;
 pub use library::{

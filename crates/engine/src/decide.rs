@@ -94,7 +94,8 @@ impl Engine {
         {
             answer.keys = violation::keys(&answer.violations, request);
         }
-        match (outcome, lookups) {
+        let is_outage = matches!(lookups, Lookups::RegistryDown | Lookups::ClusterDown);
+        let mut decision = match (outcome, lookups) {
             // One false match condition settles the matter, whatever another one lacked.
             (Ok(answer), _)
                 if matches!(
@@ -117,12 +118,16 @@ impl Engine {
                     || match enforcer {
                         Enforcer::Wasmgate => outside_data,
                         // Its program reaches nothing outside but the cluster.
-                        Enforcer::ApiServer => lookups == Lookups::Failed,
+                        Enforcer::ApiServer => {
+                            matches!(lookups, Lookups::Failed | Lookups::ClusterDown)
+                        }
                     },
                 ..failure
             }),
             (Ok(answer), _) if answer.allowed() => Decision::Allowed(answer),
-            (Ok(answer), Lookups::Answered) if enforcer == Enforcer::Wasmgate => {
+            (Ok(answer), Lookups::Answered | Lookups::RegistryDown)
+                if enforcer == Enforcer::Wasmgate =>
+            {
                 Box::pin(self.waive(terms, request, program, answer)).await
             }
             // After a failed lookup, the denial may be no judgement on the object.
@@ -130,7 +135,15 @@ impl Engine {
                 answer,
                 doubt: None,
             }),
+        };
+        // As a finding it could go into a baseline or an exception, which would then cover a real one.
+        if let Decision::Denied(Denial { answer, doubt }) = &mut decision
+            && is_outage
+            && (terms.purpose, enforcer) == (Purpose::Audit, Enforcer::Wasmgate)
+        {
+            doubt.get_or_insert_with(|| terms.enforcement.explain(answer.clone()));
         }
+        decision
     }
 
     /// Lets the denial stand, unless the finalizer rule or an exception overrules it.

@@ -76,6 +76,7 @@ impl Relatives {
         let limit = Instant::now() + LOOKUP_LIMIT;
         let until = call.deadline.map_or(limit, |theirs| theirs.min(limit));
         let call = self.host.call(HostCall {
+            request: None,
             namespace: "kubernetes",
             operation: "get_resource",
             payload: payload.as_bytes(),

@@ -158,6 +158,30 @@ async fn a_patch_needs_permission_and_a_hook_that_can_carry_it() {
 }
 
 #[tokio::test]
+async fn a_denial_in_an_outage_refuses_a_request_and_is_no_finding() {
+    for (lookups, purpose, is_doubted) in [
+        (Lookups::RegistryDown, Purpose::Audit, true),
+        (Lookups::ClusterDown, Purpose::Audit, true),
+        (Lookups::RegistryDown, Purpose::Admission, false),
+        (Lookups::Answered, Purpose::Audit, false),
+    ] {
+        let program = always(Answer::deny("unreachable"), lookups);
+        let decision = decide(
+            policy("p", |_| ()),
+            program,
+            &[],
+            &pod(json!({}), None),
+            purpose,
+        )
+        .await;
+        let Decision::Denied(Denial { doubt, .. }) = decision else {
+            panic!("{decision:?}");
+        };
+        assert_eq!(doubt.as_deref(), is_doubted.then_some("unreachable"));
+    }
+}
+
+#[tokio::test]
 async fn an_exception_covers_only_a_judgement_on_the_object() {
     let not_given = Lookups::NotGiven(Missing::Authorization);
     for (answer, lookups, enforcer, expected) in [
@@ -184,6 +208,12 @@ async fn an_exception_covers_only_a_judgement_on_the_object() {
             Lookups::Answered,
             Enforcer::ApiServer,
             "denied",
+        ),
+        (
+            Answer::deny("no"),
+            Lookups::RegistryDown,
+            Enforcer::Wasmgate,
+            "excepted",
         ),
         (Answer::allow(), not_given, Enforcer::Wasmgate, "undecided"),
     ] {

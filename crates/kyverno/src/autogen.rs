@@ -30,7 +30,7 @@ impl Template {
         }
     }
 
-    fn path(self) -> &'static str {
+    pub(crate) fn path(self) -> &'static str {
         match self {
             Self::Usual => "spec.template",
             Self::OfCronJob => "spec.jobTemplate.spec.template",

@@ -2,13 +2,15 @@
 //!
 //! The dialect turns a resource into [`Settings`], and the guest compiles those into [`Rules`]:
 //! the policy, its copies for Pod controllers ([`autogen`]) and its exceptions. Their expressions
-//! have the functions in `library`. Nothing here does I/O.
+//! have the functions in `library`, and an ImageValidatingPolicy has `images` too. Nothing here does I/O.
 
 #![warn(missing_docs)]
 
 pub mod autogen;
+mod images;
 mod library;
 mod rules;
 
-pub use library::{CLOCK_CALL, Needs, RANDOM_CALL};
+pub use images::{IMAGE_FIELDS, ImageJudgement, ImageRules};
+pub use library::Needs;
 pub use rules::{Exception, Leave, Rules, Settings};

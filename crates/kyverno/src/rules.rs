@@ -3,17 +3,22 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use wasmgate_cel::Environment;
 use wasmgate_cel::admission::{Case, Outcome, Policy};
 
 use crate::autogen::Template;
-use crate::library::{self, ENVIRONMENT, Needs};
+use crate::images::{self, ImageRules};
+use crate::library::{ENVIRONMENT, Needs};
 
-/// A ValidatingPolicy or a MutatingPolicy, as Wasmgate passes it to this module.
+/// One of Kyverno's policies, as Wasmgate passes it to this module.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
     /// The `matchConditions`, `variables`, `auditAnnotations`, and `validations` or `mutations` of its `spec`.
     pub policy: Map<String, Value>,
+    /// What an ImageValidatingPolicy's `spec` says of images, attestors and attestations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Map<String, Value>>,
     /// The resources, such as `deployments`, that it judges by their Pod template.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub controllers: Vec<String>,
@@ -45,24 +50,49 @@ pub struct Exception {
 
 /// [`Settings`], compiled.
 pub struct Rules {
-    own: Policy,
-    copies: Vec<(Template, Policy)>,
+    own: Form,
+    copies: Vec<(Template, Form)>,
     controllers: Vec<String>,
     exceptions: Vec<(Exception, Policy)>,
 }
+
+/// The policy as it is for some resources.
+type Form = (Policy, Option<ImageRules>);
 
 /// What a policy's exceptions make of a request.
 pub enum Leave<'a> {
     /// The policy is not evaluated, because of this one.
     Whole(&'a Exception),
-    /// It is, with this JSON as `exceptions`, and with a warning of each that has no value.
-    Partial(String, Vec<String>),
+    /// It is evaluated.
+    Partial {
+        /// The JSON of `exceptions`.
+        given: String,
+        /// The images among that.
+        images: Vec<&'a String>,
+        /// A warning of each exception that has no value.
+        failures: Vec<String>,
+    },
 }
+
+/// Turns a part of the policy as it was written into the form for one kind of object.
+type Rewrite<'a> = dyn Fn(&Map<String, Value>) -> Map<String, Value> + 'a;
 
 impl Rules {
     /// The error starts with the field of the policy's `spec` that is at fault.
     pub fn compile(settings: &Settings) -> Result<Self, String> {
-        let own = compile(settings.policy.clone())?;
+        let form = |rewrite: &Rewrite| {
+            let environment = settings
+                .images
+                .as_ref()
+                .map_or(ENVIRONMENT, |_| images::ENVIRONMENT);
+            let policy = compile(rewrite(&settings.policy), environment)?;
+            let images = settings
+                .images
+                .as_ref()
+                .map(|it| ImageRules::compile(rewrite(it), &policy));
+            Ok::<Form, String>((policy, images.transpose()?))
+        };
+        let own = form(&Clone::clone)?;
         let is_used = |it: &Template| {
             settings
                 .controllers
@@ -72,7 +102,7 @@ impl Rules {
         let copies = [Template::Usual, Template::OfCronJob]
             .into_iter()
             .filter(is_used);
-        let copies = copies.map(|it| Ok((it, compile(it.rewrite(&settings.policy))?)));
+        let copies = copies.map(|it| Ok((it, form(&|fields| it.rewrite(fields))?)));
         let exceptions = settings
             .exceptions
             .iter()
@@ -87,22 +117,26 @@ impl Rules {
 
     /// What the policy must be granted. The error names a call that cannot be.
     pub fn needs(&self) -> Result<Needs, String> {
-        Needs::of(self.own.uses())
+        match &self.own {
+            (policy, Some(images)) => images.needs(policy),
+            (policy, None) => Needs::of(policy.uses()),
+        }
     }
 
     /// Whether it is a MutatingPolicy.
     pub fn mutates(&self) -> bool {
-        self.own.mutates()
+        self.own.0.mutates()
     }
 
     /// The form of the policy that is for requests to this resource.
-    pub fn policy_for(&self, resource: &str) -> &Policy {
+    pub fn form_for(&self, resource: &str) -> (&Policy, Option<&ImageRules>) {
         let is_controller = self.controllers.iter().any(|it| it == resource);
         let copy = self
             .copies
             .iter()
             .find(|it| is_controller && it.0 == Template::of(resource));
-        copy.map_or(&self.own, |it| &it.1)
+        let (policy, images) = copy.map_or(&self.own, |it| &it.1);
+        (policy, images.as_ref())
     }
 
     /// An exception that fails covers nothing.
@@ -114,7 +148,7 @@ impl Rules {
                 continue;
             }
             if let Some(expiry) = exception.expires_at
-                && library::now(case.cluster)? / 1_000_000_000 >= expiry.into()
+                && wasmgate_cel::now(case.cluster)? / 1_000_000_000 >= expiry.into()
             {
                 continue;
             }
@@ -133,7 +167,11 @@ impl Rules {
             }
         }
         let given = json!({"allowedImages": images, "allowedValues": values});
-        Ok(Leave::Partial(given.to_string(), failures))
+        Ok(Leave::Partial {
+            given: given.to_string(),
+            images,
+            failures,
+        })
     }
 }
 
@@ -144,14 +182,17 @@ impl Exception {
     }
 
     fn compile(&self) -> Result<Policy, String> {
-        compile(Map::from_iter([(
-            "matchConditions".to_owned(),
-            self.match_conditions.clone().into(),
-        )]))
+        compile(
+            Map::from_iter([(
+                "matchConditions".to_owned(),
+                self.match_conditions.clone().into(),
+            )]),
+            ENVIRONMENT,
+        )
     }
 }
 
-fn compile(mut policy: Map<String, Value>) -> Result<Policy, String> {
+fn compile(mut policy: Map<String, Value>, environment: Environment) -> Result<Policy, String> {
     let validations = policy
         .get_mut("validations")
         .and_then(Value::as_array_mut)
@@ -172,5 +213,5 @@ fn compile(mut policy: Map<String, Value>) -> Result<Policy, String> {
     }
     let spec = serde_path_to_error::deserialize(Value::from(policy));
     let spec = spec.map_err(|error| format!("{}: {}", error.path(), error.inner()))?;
-    Policy::compile_in(&spec, ENVIRONMENT)
+    Policy::compile_in(&spec, environment)
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 /// Every host capability that needs a grant, as `namespace/operation`.
-pub const PATHS: [&str; 11] = [
+pub const PATHS: [&str; 12] = [
     "oci/v1/verify",
     "oci/v1/manifest_digest",
     "oci/v1/oci_manifest",
     "oci/v1/oci_manifest_config",
+    "oci/v1/verify_attestations",
     "oci/v2/verify",
     "net/v1/dns_lookup_host",
     "crypto/v1/is_certificate_trusted",

@@ -33,7 +33,7 @@ pub enum Decision {
 pub struct Denial {
     /// What the policy said.
     pub answer: Answer,
-    /// Why an exception that may cover it could not be checked.
+    /// Why it may not hold: an exception could not be checked, or in an audit a lookup got no answer.
     pub doubt: Option<String>,
 }
 

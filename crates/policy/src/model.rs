@@ -60,6 +60,8 @@ pub struct WebhookSettings {
     /// Policies of one family share hooks even if their matching differs, and those that mutate
     /// run as a chain. It names the webhook configuration of the chains.
     pub family: Option<String>,
+    /// See [`Policy::judges_final_object`], which some built-ins do without this.
+    pub judges_final_object: bool,
     /// It is never called, and only audited.
     pub is_off: bool,
     /// While it fails open, it has the same hook in every mode.
@@ -114,8 +116,8 @@ impl Policy {
         self.enforcement.mutates()
     }
 
-    /// Whether it is asked again after every webhook's mutations, as a validating policy. Only a
-    /// cluster's policy has the last word.
+    /// Whether it is asked again after every webhook's mutations, as a validating policy. Of those
+    /// that do not ask for it, only a cluster's policy has the last word.
     pub fn judges_final_object(&self) -> bool {
         let is_cel_with_both = |spec: &ModuleSpec| {
             let has = |key| {
@@ -126,10 +128,12 @@ impl Policy {
             };
             spec.module == "builtin://cel" && has("mutations") && has("validations")
         };
+        let is_built_in = || {
+            self.mends_what_it_refuses()
+                || matches!(&self.program, Body::Module(spec) if is_cel_with_both(spec))
+        };
         self.mutates()
-            && self.namespace().is_none()
-            && (self.mends_what_it_refuses()
-                || matches!(&self.program, Body::Module(spec) if is_cel_with_both(spec)))
+            && (self.webhook.judges_final_object || (self.namespace().is_none() && is_built_in()))
     }
 
     pub(crate) fn mends_what_it_refuses(&self) -> bool {
@@ -216,6 +220,7 @@ impl Default for WebhookSettings {
             timeout_seconds: 10,
             sees_own_namespace: false,
             family: None,
+            judges_final_object: false,
             is_off: false,
             mixes_modes: false,
             exempt_label: None,

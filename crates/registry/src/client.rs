@@ -8,16 +8,17 @@ use bytes::Bytes;
 use serde_json::Value;
 use wasmgate_policy::address::Reference;
 
+use crate::credentials::{CredentialProviders, Credentials, Keyring};
 use crate::error::{Error, Result};
 use crate::files::{MAX_CONFIG_BYTES, MAX_MODULE_BYTES, too_large};
 use crate::net::{Sources, Transport};
-use crate::oci::{Authorizations, Repository};
+use crate::oci::{Authorizations, Repository, Throttles};
 use crate::progress::Progress;
-use crate::signatures::{self, Signatures, Trust, VerificationConfig};
+use crate::signatures::{self, Claim, Signatures, Trust, TrustRoot, VerificationConfig};
 
 /// Talks to registries. Creating one opens no connection, and clones share everything.
 #[derive(Clone)]
-pub struct Client(Arc<ClientState>);
+pub struct Client(Arc<ClientState>, Option<Arc<(Keyring, String)>>);
 
 /// How to reach registries, and whom to trust.
 #[derive(Default)]
@@ -26,6 +27,8 @@ pub struct ClientOptions {
     pub sources_path: Option<PathBuf>,
     /// The folder that holds `config.json`; by default `DOCKER_CONFIG`, then `~/.docker`.
     pub docker_config_dir: Option<PathBuf>,
+    /// Programs that give credentials, as they do to the kubelet.
+    pub credential_providers: Option<CredentialProviders>,
     /// A Sigstore client trust config or trusted root, used instead of the public one.
     pub sigstore_trust_config: Option<PathBuf>,
     /// Where Sigstore's trust root is kept between runs.
@@ -34,7 +37,8 @@ pub struct ClientOptions {
 
 struct ClientState {
     sources_path: Option<PathBuf>,
-    docker_config_dir: Option<PathBuf>,
+    credentials: Credentials,
+    throttles: Throttles,
     transport: Mutex<Arc<Transport>>,
     grants: Authorizations,
     trust: Trust,
@@ -44,13 +48,36 @@ impl Client {
     /// Fails if a file that the options name cannot be used.
     pub fn new(options: ClientOptions) -> Result<Self> {
         let sources = Sources::read(options.sources_path.as_deref())?;
-        Ok(Self(Arc::new(ClientState {
+        let state = ClientState {
             sources_path: options.sources_path,
-            docker_config_dir: options.docker_config_dir,
+            credentials: Credentials::new(options.docker_config_dir, options.credential_providers)?,
+            throttles: Throttles::default(),
             transport: Mutex::new(Arc::new(Transport::new(sources))),
             grants: Authorizations::default(),
             trust: Trust::new(options.sigstore_trust_config, options.sigstore_cache_dir)?,
-        })))
+        };
+        Ok(Self(Arc::new(state), None))
+    }
+
+    /// A client that tries `keyring` first. What it obtains so serves no other `owner`.
+    #[must_use]
+    pub fn with_keyring(&self, owner: &str, keyring: Keyring) -> Self {
+        let name = keyring.fingerprint(owner);
+        Self(
+            self.0.clone(),
+            (!keyring.is_empty()).then(|| Arc::new((keyring, name))),
+        )
+    }
+
+    /// Clients with the same account get the same answers. It gives no credential away.
+    pub fn account(&self) -> &str {
+        self.1.as_ref().map_or("", |lent| &lent.1)
+    }
+
+    /// What the image's registry said, while the wait that it asked for lasts.
+    pub fn throttle(&self, reference: &Reference) -> Option<Error> {
+        let error = self.repository(reference).throttle()?;
+        Some(error.about(reference))
     }
 
     /// The `sha256:HEX` of the manifest or index that the name points to now.
@@ -96,19 +123,6 @@ impl Client {
             }))
         };
         fetch.await.map_err(|error: Error| error.about(&reference))
-    }
-
-    /// Checks an image's signatures and returns the digest that they cover.
-    pub async fn verify(&self, image: &str, config: &VerificationConfig) -> Result<String> {
-        let reference = image.parse()?;
-        let repository = self.repository(&reference);
-        let verify = async {
-            let digest = repository.manifest_digest().await?;
-            let found = signatures::discover(&repository, &digest).await;
-            self.check(&digest, &found, config).await?;
-            Ok(digest)
-        };
-        verify.await.map_err(|error: Error| error.about(&reference))
     }
 
     /// The manifests that carry an image's signatures, unverified.
@@ -161,8 +175,12 @@ impl Client {
         found: &Signatures,
         config: &VerificationConfig,
     ) -> Result<()> {
-        let trust_root = || async { self.0.trust.root(&self.transport()).await };
-        signatures::verify(digest, found, config, trust_root).await
+        let verified = signatures::verify(digest, Claim::Image, found, config, self.trust_root());
+        verified.await.map(drop)
+    }
+
+    pub(crate) async fn trust_root(&self) -> Result<Arc<TrustRoot>> {
+        self.0.trust.root(&self.transport()).await
     }
 
     pub(crate) fn repository<'a>(&'a self, reference: &'a Reference) -> Repository<'a> {
@@ -170,7 +188,9 @@ impl Client {
             reference,
             transport: self.transport(),
             grants: &self.0.grants,
-            docker_config_dir: self.0.docker_config_dir.as_deref(),
+            throttles: &self.0.throttles,
+            credentials: &self.0.credentials,
+            lent: self.1.as_deref(),
             actions: "pull",
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -11,6 +12,9 @@ pub struct Error {
     kind: ErrorKind,
     subject: Option<String>,
     detail: String,
+    /// The registry answered 403.
+    is_forbidden: bool,
+    retry_after: Option<Duration>,
 }
 
 /// The causes that a caller can tell apart.
@@ -24,6 +28,8 @@ pub enum ErrorKind {
     NotFound,
     /// It has no signature at all.
     Unsigned,
+    /// It has no attestation of the type that is wanted.
+    Unattested,
     /// It is signed, but not by everyone who must sign.
     WrongSigner,
     /// The right party signed, but without an annotation or a log entry that is required.
@@ -39,10 +45,11 @@ pub enum ErrorKind {
 }
 
 /// Policies tell these causes apart by their text, so a message holds at most one of them.
-const PHRASES: [(ErrorKind, &str); 4] = [
+const PHRASES: [(ErrorKind, &str); 5] = [
     (ErrorKind::Unreachable, "registry unreachable"),
     (ErrorKind::NotAuthorised, "not authorised"),
     (ErrorKind::Unsigned, "no signature"),
+    (ErrorKind::Unattested, "no attestation"),
     (ErrorKind::WrongSigner, "signed by someone else"),
 ];
 
@@ -59,12 +66,53 @@ impl Error {
         matches!(self.kind, ErrorKind::Unreachable | ErrorKind::NoTrustRoot)
     }
 
+    /// How long the registry has asked us to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Adds something that helps to put it right.
+    #[must_use]
+    pub fn noting(mut self, note: impl fmt::Display) -> Self {
+        self.detail = format!("{}; {}", self.detail, defuse(&note.to_string()));
+        self
+    }
+
+    /// Whether signatures were judged and fell short, rather than being out of reach.
+    pub(crate) fn is_verdict(&self) -> bool {
+        use ErrorKind::{IncompleteSignature, Unattested, Unsigned, WrongSigner};
+        matches!(
+            self.kind,
+            Unsigned | Unattested | WrongSigner | IncompleteSignature
+        )
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.is_forbidden
+    }
+
+    pub(crate) fn forbidden(self, is_forbidden: bool) -> Self {
+        Self {
+            is_forbidden,
+            ..self
+        }
+    }
+
+    pub(crate) fn retrying_after(self, retry_after: Option<Duration>) -> Self {
+        Self {
+            retry_after,
+            ..self
+        }
+    }
+
     pub(crate) fn new(kind: ErrorKind, detail: impl fmt::Display) -> Self {
         let detail = defuse(&detail.to_string());
         Self {
             kind,
             subject: None,
             detail,
+            is_forbidden: false,
+            retry_after: None,
         }
     }
 

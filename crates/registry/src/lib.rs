@@ -1,12 +1,13 @@
 //! Pulls, pushes, stores and verifies modules.
 //!
 //! A module's URI comes in and verified bytes go out: start at [`Fetcher`]. Under it, [`Client`]
-//! speaks to registries (`oci`, over `net`) and checks Sigstore `signatures`; policies reach it
-//! too, through host calls. [`Store`] is the folder of modules that `kwctl` shares.
+//! speaks to registries (`oci`, over `net`, with `credentials`) and checks Sigstore `signatures`;
+//! policies reach it too, through host calls. [`Store`] is the folder of modules that `kwctl` shares.
 
 #![warn(missing_docs)]
 
 mod client;
+mod credentials;
 mod digest;
 mod error;
 mod fetcher;
@@ -19,12 +20,13 @@ mod signatures;
 mod store;
 
 pub use client::{Client, ClientOptions};
+pub use credentials::{CredentialProviders, Keyring};
 pub use digest::sha256_digest;
 pub use error::{Error, ErrorKind};
 pub use fetcher::{Fetched, Fetcher, FetcherOptions};
 pub use files::{read_module, write_atomically};
 pub use progress::{Progress, Transfer};
-pub use signatures::{Signer, VerificationConfig};
+pub use signatures::{IdentityPattern, OwnTrust, SignaturePlace, Signer, VerificationConfig};
 pub use store::{Store, StoredModule};
 pub use wasmgate_policy::address::{Location, Reference};
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use wasmgate_kubernetes::review::Request;
 use wasmgate_policy::capability::Grants;
 use wasmgate_policy::host::HostError;
 use wasmgate_shares::Holder;
@@ -39,6 +40,8 @@ pub struct HostCall<'a> {
     pub payload: &'a [u8],
     /// The host must still check the kind that is asked for against these.
     pub grants: &'a Grants,
+    /// What the guest is judging.
+    pub request: Option<&'a Request>,
     /// When the evaluation will be given up.
     pub deadline: Option<std::time::Instant>,
     /// Whose share the call takes from.

@@ -1,13 +1,11 @@
-//! `builtin://kyverno`: a ValidatingPolicy or a MutatingPolicy of Kyverno's, with its exceptions.
-
-mod wasi;
+//! `builtin://kyverno`: one of Kyverno's policies, with its exceptions.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use wasmgate_cel::Document;
 use wasmgate_cel::admission::{Case, Judgement, Outcome};
-use wasmgate_cel::{ClusterReader, Document};
-use wasmgate_cel_guest::{self as guest, Manner, Subject};
-use wasmgate_kyverno::{CLOCK_CALL, Leave, RANDOM_CALL, Rules};
+use wasmgate_cel_guest::{self as guest, Manner, Subject, WasiHost};
+use wasmgate_kyverno::{Leave, Rules};
 use wasmgate_sdk::{Error, Policy, Request, Result, Verdict};
 
 wasmgate_sdk::policy!(Settings);
@@ -35,11 +33,15 @@ impl Policy for Settings {
     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
         let rules = self.rules.as_ref().expect("the SDK prepares first");
         let document = Document::new(request.json().raw());
-        let mut case = Case::new(&document, &Host);
-        let given = match rules.leave(case).map_err(Error::new)? {
-            Leave::Partial(given, failures) => {
+        let mut case = Case::new(&document, &WasiHost);
+        let (given, excepted_images) = match rules.leave(case).map_err(Error::new)? {
+            Leave::Partial {
+                given,
+                images,
+                failures,
+            } => {
                 failures.into_iter().for_each(|it| verdict.warn(it));
-                given
+                (given, images)
             }
             Leave::Whole(exception) => {
                 verdict.audit("exception", &exception.name);
@@ -52,8 +54,23 @@ impl Policy for Settings {
         let given = Document::new(&given);
         case.given = Some(&given);
 
-        let policy = rules.policy_for(request.json().get("resource").get("resource").text());
+        let (policy, images) =
+            rules.form_for(request.json().get("resource").get("resource").text());
         let judgement = match rules.mutates() {
+            false if let Some(images) = images => {
+                let judged =
+                    images.judge(policy, request.json().raw(), &excepted_images, &WasiHost);
+                if let Some(pod) = judged
+                    .pinned
+                    .filter(|_| judged.judgement.outcome == Outcome::Admitted)
+                {
+                    verdict.set_object(pod);
+                    if !images.needs_digest {
+                        verdict.set_remark("valid-as-is");
+                    }
+                }
+                judged.judgement
+            }
             false => policy.judge(case),
             true if !guest::has_object(request) => Outcome::Unmatched.into(),
             true => {
@@ -77,6 +94,7 @@ impl Policy for Settings {
         match judgement.outcome {
             Outcome::Admitted => {}
             Outcome::Unmatched => verdict.set_remark("inapplicable"),
+            Outcome::Denied { message, .. } if images.is_some() => verdict.reject(message),
             Outcome::Denied { .. } => guest::deny(judgement.violations, verdict),
             // Kyverno refuses after an error in a validation, whatever the failure policy.
             Outcome::Failed(message) if !rules.mutates() && policy.is_about(case).is_ok() => {
@@ -87,18 +105,5 @@ impl Policy for Settings {
             }
         }
         Ok(())
-    }
-}
-
-struct Host;
-
-impl ClusterReader for Host {
-    fn call(&self, operation: &str, payload: &[u8]) -> Result<Vec<u8>, String> {
-        match operation {
-            CLOCK_CALL => wasi::now().map(|nanoseconds| nanoseconds.to_le_bytes().into()),
-            RANDOM_CALL => wasi::random().map(Vec::from),
-            _ => return guest::Host.call(operation, payload),
-        }
-        .ok_or_else(|| format!("the host does not answer {operation}"))
     }
 }

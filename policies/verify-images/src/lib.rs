@@ -1,5 +1,6 @@
-//! `builtin://verify-images`: Sigstore signatures on the images of Pods and workloads.
+//! `builtin://verify-images`: Sigstore signatures and attestations on the images of Pods and workloads.
 
+mod attestation;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use wasmgate_sdk::host::sigstore;
 use wasmgate_sdk::{Error, Image, Json, Policy, Request, Result, Verdict};
 
-use crate::settings::Settings;
+use crate::settings::{Rule, Settings};
 
 wasmgate_sdk::policy!(Settings);
 
@@ -46,24 +47,37 @@ impl Policy for Settings {
                 if held.contains(&(user, name, image)) {
                     continue;
                 }
-                match results.entry(image).or_insert_with(|| self.verify(image)) {
-                    Ok(Some(digest)) if pin && !image.contains('@') => {
-                        verdict.set(field, format!("{image}@{digest}"));
-                    }
-                    Ok(_) => {}
-                    Err(error) => {
-                        let cause = error
-                            .message()
-                            .trim_start_matches("Callback evaluation failure: ");
-                        let reason = format!(
+                let found = results
+                    .entry(image)
+                    .or_insert_with(|| self.verify(image, request));
+                if let Some(digest) = &found.digest
+                    && pin
+                    && found.refusals.is_empty()
+                    && !image.contains('@')
+                {
+                    verdict.set(field, format!("{image}@{digest}"));
+                }
+                let mut causes = BTreeSet::new();
+                for (predicate_type, cause) in &found.refusals {
+                    let cause = cause.trim_start_matches("Callback evaluation failure: ");
+                    let reason = match (causes.insert(cause), predicate_type) {
+                        (false, Some(kind)) => {
+                            format!("nor is its attestation {kind}, for that cause")
+                        }
+                        _ => format!(
                             "is not accepted: verification of image {image} failed: {cause}"
-                        );
-                        verdict
-                            .violation("signature", field, reason)
-                            .subject([user, "/", name].concat())
-                            .value(Image::parse_leniently(image).to_string())
-                            .detail(["in ", user, " ", name].concat());
-                    }
+                        ),
+                    };
+                    let image = Image::parse_leniently(image).to_string();
+                    let (check, value) = match predicate_type {
+                        Some(kind) => ("attestation", format!("{image} {kind}")),
+                        None => ("signature", image),
+                    };
+                    verdict
+                        .violation(check, field, reason)
+                        .subject([user, "/", name].concat())
+                        .value(value)
+                        .detail(["in ", user, " ", name].concat());
                 }
             }
             Ok(())
@@ -71,29 +85,67 @@ impl Policy for Settings {
     }
 }
 
+/// What the rules make of one image.
+#[derive(Default)]
+struct Findings<'a> {
+    /// The one that was verified, if any rule applies.
+    digest: Option<String>,
+    /// The first reason against its signatures, and against each type of attestation.
+    refusals: BTreeMap<Option<&'a str>, String>,
+}
+
 impl Settings {
-    /// The digest that every applicable signer signed, or `None` if no rule applies.
-    fn verify(&self, image: &str) -> Result<Option<String>> {
-        let mut verified: Option<String> = None;
+    fn verify(&self, image: &str, request: &Request<'_>) -> Findings<'_> {
+        let mut found = Findings {
+            digest: image.split_once('@').map(|(_, digest)| digest.to_owned()),
+            ..Findings::default()
+        };
         let parts = Image::parse_leniently(image);
         // Kubewarden matches plain text, and its settings must verify no less here.
         let rules = self.signatures.iter();
         for rule in rules.filter(|rule| rule.images.matches_into_tag(&parts)) {
-            for signer in &rule.signers {
-                let digest = sigstore::verify(image, signer, &rule.annotations)?;
-                // A tag can move between two calls, and each signer then vouches for other bytes.
-                let written = image.split_once('@').map(|(_, digest)| digest);
-                if let Some(expected) = written.or(verified.as_deref())
-                    && expected != digest
-                {
-                    return Err(Error::new(format!(
-                        "{digest} was verified in place of {expected}"
-                    )));
-                }
-                verified = Some(digest);
+            let kind = rule
+                .attestation
+                .as_ref()
+                .map(|it| it.predicate_type.as_str());
+            if !found.refusals.contains_key(&kind)
+                && let Err(error) = rule.verify(image, request, &mut found.digest)
+            {
+                found.refusals.insert(kind, error.message().to_owned());
             }
         }
-        Ok(verified)
+        found
+    }
+}
+
+impl Rule {
+    /// Every signer must vouch for the `expected` digest, which the first sets if nothing has.
+    fn verify(
+        &self,
+        image: &str,
+        request: &Request<'_>,
+        expected: &mut Option<String>,
+    ) -> Result<()> {
+        for signer in &self.signers {
+            let digest = match &self.attestation {
+                None => sigstore::verify(image, signer, &self.annotations)?,
+                Some(wanted) => {
+                    let found = sigstore::attestations(image, &wanted.predicate_type, signer)?;
+                    wanted
+                        .check(found.statements(), image, request)
+                        .map_err(Error::new)?;
+                    found.digest().to_owned()
+                }
+            };
+            // A tag can move between two calls, and each signer then vouches for other bytes.
+            let expected = expected.get_or_insert_with(|| digest.clone());
+            if *expected != digest {
+                return Err(Error::new(format!(
+                    "{digest} was verified in place of {expected}"
+                )));
+            }
+        }
+        Ok(())
     }
 }
 

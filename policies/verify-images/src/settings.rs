@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use wasmgate_sdk::ImagePattern;
 use wasmgate_sdk::host::crypto::{Certificate, Trust, check_certificate};
 use wasmgate_sdk::host::sigstore::Signer;
+use wasmgate_sdk::{Image, ImagePattern};
+
+use crate::attestation::{Attestation, Condition};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Settings {
-    /// Who must have signed which images.
+    /// Who must have signed which images, or attested something about them.
     #[schemars(with = "Vec<Entry>")]
     pub(crate) signatures: Vec<Rule>,
     /// Add the verified digest to each image of a Pod, so that moving the tag cannot change it.
@@ -33,6 +35,8 @@ pub(crate) struct Rule {
     /// All of them must have signed.
     pub(crate) signers: Vec<Signer>,
     pub(crate) annotations: BTreeMap<String, String>,
+    /// What they must have attested, in place of signing the image.
+    pub(crate) attestation: Option<Attestation>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -56,6 +60,12 @@ struct Entry {
     require_rekor_bundle: Option<bool>,
     /// Annotations that the signatures must carry.
     annotations: Option<BTreeMap<String, String>>,
+    /// The repository that holds the signatures, if it is not the image's.
+    repository: Option<String>,
+    /// With it, the entry wants an attestation of this type in place of a signature: a URI, or a name that `cosign attest --type` takes.
+    predicate_type: Option<String>,
+    /// One attestation must meet all of these.
+    conditions: Option<Vec<Condition>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -90,8 +100,34 @@ impl TryFrom<Entry> for Rule {
     type Error = String;
 
     fn try_from(entry: Entry) -> Result<Self, String> {
+        let mut signers = entry.signers()?;
+        if let Some(repository) = &entry.repository {
+            let parts = Image::parse(repository).map_err(|error| format!("repository: {error}"))?;
+            if parts.tag().or(parts.digest()).is_some() {
+                return Err("repository: takes no tag or digest".into());
+            }
+            signers = signers
+                .into_iter()
+                .map(|it| it.in_repository(repository))
+                .collect();
+        }
+        let attestation = match (entry.predicate_type, entry.conditions) {
+            (None, None) => None,
+            (Some(_), _) if entry.annotations.is_some() => {
+                return Err("annotations: an attestation has none; use conditions".into());
+            }
+            (Some(kind), conditions) if !kind.is_empty() => {
+                Some(Attestation::new(kind, conditions.unwrap_or_default())?)
+            }
+            _ => {
+                return Err(
+                    "predicateType: is needed for an attestation, and for conditions".into(),
+                );
+            }
+        };
         Ok(Self {
-            signers: entry.signers()?,
+            signers,
+            attestation,
             images: entry.image,
             annotations: entry.annotations.unwrap_or_default(),
         })

@@ -160,6 +160,42 @@ fn every_matching_entry_must_hold_for_the_same_digest() {
 }
 
 #[test]
+fn one_attestation_must_meet_all_conditions_and_each_type_has_its_own_key() {
+    let conditions = json!([{"expression": "predicate.high == 0", "message": "has findings"}, {"expression": "predicate.fresh"}]);
+    let settings = json!({"signatures": [
+        {"image": "*", "pubKeys": [KEY], "predicateType": "vuln", "conditions": conditions, "repository": "example.com/proofs"},
+        {"image": "*", "pubKeys": [KEY], "predicateType": "spdx"},
+    ]});
+    let (host, signer) = (registry(), Signer::keys([KEY]));
+    let outcome = || {
+        testing::create(running(SIGNED))
+            .evaluate::<Settings>(settings.clone())
+            .unwrap()
+    };
+    assert_eq!(outcome().keys().len(), 2);
+    host.attest(SIGNED, DIGEST, &signer, "spdx", json!({}));
+    let scan = |predicate| {
+        host.attest(
+            SIGNED,
+            DIGEST,
+            &signer.clone().in_repository("example.com/proofs"),
+            "vuln",
+            predicate,
+        )
+    };
+    scan(json!({"high": 0}));
+    assert!(
+        outcome().message.contains("predicate.fresh (no such key"),
+        "{}",
+        outcome().message
+    );
+    scan(json!({"high": 1, "fresh": true}));
+    assert!(outcome().message.contains("has findings"));
+    scan(json!({"high": 0, "fresh": true}));
+    assert_eq!(outcome().object, running(&format!("{SIGNED}@{DIGEST}")));
+}
+
+#[test]
 fn an_old_debug_container_is_left_alone_when_a_new_one_is_put_before_it() {
     let _host = registry();
     let earlier = json!({"name": "earlier", "image": "example.com/bare"});

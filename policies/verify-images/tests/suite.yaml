@@ -32,6 +32,12 @@ tests:
   - name: refuses a key that is not PEM
     settings: {signatures: [{image: "*", pubKeys: [cosign.pub]}]}
     expect: {settingsError: "pubKeys[0] is not PEM text"}
+  - name: refuses conditions with no type of attestation
+    settings: {signatures: [{image: "*", githubActions: {owner: example}, conditions: [{expression: "true"}]}]}
+    expect: {settingsError: "predicateType: is needed"}
+  - name: refuses a condition that does not compile
+    settings: {signatures: [{image: "*", githubActions: {owner: example}, predicateType: vuln, conditions: [{expression: payload.ok}]}]}
+    expect: {settingsError: "conditions[0].expression"}
   - name: refuses an unknown setting
     settings: {signatures: [{image: "*", publicKeys: []}]}
     expect: {settingsError: unknown field `publicKeys`}

@@ -1,16 +1,24 @@
-//! Verification of Sigstore signatures on images.
+//! Verification of Sigstore signatures and attestations on images.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::{ask, required_text};
-use crate::{Error, Result};
+use crate::{Document, Error, Json, Result};
 
 /// Who must have signed an image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(transparent)]
-pub struct Signer(Variant);
+pub struct Signer {
+    #[serde(flatten)]
+    variant: Variant,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repository: Option<String>,
+}
+
+/// In-toto statements on one image, all of them verified.
+#[derive(Debug)]
+pub struct Attestations(Document);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "type")]
@@ -44,10 +52,26 @@ struct IdentityPrefix {
 }
 
 impl Signer {
+    fn new(variant: Variant) -> Self {
+        Self {
+            variant,
+            repository: None,
+        }
+    }
+
+    /// The same signer, who keeps signatures in another repository than the image's.
+    #[must_use]
+    pub fn in_repository(self, repository: &str) -> Self {
+        Self {
+            repository: Some(repository.to_owned()),
+            ..self
+        }
+    }
+
     /// Every one of these PEM public keys.
     pub fn keys(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let pub_keys = keys.into_iter().map(Into::into).collect();
-        Self(Variant::Keys { pub_keys })
+        Self::new(Variant::Keys { pub_keys })
     }
 
     /// Every one of these pairs of OIDC issuer and subject.
@@ -57,7 +81,7 @@ impl Signer {
             subject: subject.to_owned(),
         });
         let keyless = keyless.collect();
-        Self(Variant::Keyless { keyless })
+        Self::new(Variant::Keyless { keyless })
     }
 
     /// For every pair of OIDC issuer and URL, a subject below that URL.
@@ -67,12 +91,12 @@ impl Signer {
             url_prefix: url.to_owned(),
         });
         let keyless_prefix = keyless_prefix.collect();
-        Self(Variant::KeylessPrefix { keyless_prefix })
+        Self::new(Variant::KeylessPrefix { keyless_prefix })
     }
 
     /// A GitHub Actions workflow of this owner and, if given, this repository.
     pub fn github_actions(owner: &str, repo: Option<&str>) -> Self {
-        Self(Variant::GithubActions {
+        Self::new(Variant::GithubActions {
             owner: owner.to_owned(),
             repo: repo.map(str::to_owned),
         })
@@ -81,7 +105,7 @@ impl Signer {
     /// The key of this PEM certificate. Without a chain the certificate is taken as trusted.
     pub fn certificate(pem: &str, chain: Option<&[String]>, require_rekor_bundle: bool) -> Self {
         let bytes = |pem: &String| pem.as_bytes().to_vec();
-        Self(Variant::Certificate {
+        Self::new(Variant::Certificate {
             certificate: pem.as_bytes().to_vec(),
             certificate_chain: chain.map(|chain| chain.iter().map(bytes).collect()),
             require_rekor_bundle,
@@ -113,4 +137,34 @@ pub fn verify(
         return Err(Error::new("the signature is not trusted"));
     }
     required_text(reply.root(), "digest")
+}
+
+/// The statements of one predicate type that `signer` has attested about `image`. It is an error
+/// if there is none. Needs `oci/v1/verify_attestations`, which only Wasmgate has.
+pub fn attestations(image: &str, predicate_type: &str, signer: &Signer) -> Result<Attestations> {
+    #[derive(Serialize)]
+    struct Call<'a> {
+        #[serde(flatten)]
+        signer: &'a Signer,
+        image: &'a str,
+        predicate_type: &'a str,
+    }
+    let call = Call {
+        signer,
+        image,
+        predicate_type,
+    };
+    ask("oci", "v1/verify_attestations", &call).map(Attestations)
+}
+
+impl Attestations {
+    /// The digest that they are about.
+    pub fn digest(&self) -> &str {
+        self.0.root().get("digest").text()
+    }
+
+    /// Each has a `predicate`. The registry's newest comes first, but that order is not signed.
+    pub fn statements(&self) -> impl Iterator<Item = Json<'_>> {
+        self.0.root().get("statements").items()
+    }
 }

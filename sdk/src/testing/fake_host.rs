@@ -91,6 +91,28 @@ impl FakeHost {
         self
     }
 
+    /// Gives `image`, which has this digest, an attestation by `signer`. The latest comes first.
+    pub fn attest(
+        &self,
+        image: &str,
+        digest: &str,
+        signer: &Signer,
+        predicate_type: &str,
+        predicate: Value,
+    ) -> &Self {
+        let (algorithm, digits) = digest.split_once(':').unwrap_or_default();
+        let statement = json!({
+            "_type": "https://in-toto.io/Statement/v1",
+            "subject": [{"name": image, "digest": {algorithm: digits}}],
+            "predicateType": predicate_type,
+            "predicate": predicate,
+        });
+        let attestation =
+            json!({"image": image, "digest": digest, "signer": signer, "statement": statement});
+        self.0.borrow_mut().signatures.insert(0, attestation);
+        self
+    }
+
     /// Makes a host name resolve.
     pub fn add_address(&self, host: &str, addresses: &[&str]) -> &Self {
         let reply = json!({"ips": addresses});
@@ -161,7 +183,7 @@ impl World {
             "oci/v1/manifest_digest" => Ok(json!({"digest": named(&self.images)?["digest"]})),
             "oci/v1/oci_manifest" => Ok(named(&self.images)?["manifest"].take()),
             "oci/v1/oci_manifest_config" => named(&self.images),
-            "oci/v2/verify" => self.verify(call),
+            "oci/v2/verify" | "oci/v1/verify_attestations" => self.verify(call),
             "net/v1/dns_lookup_host" => named(&self.addresses),
             "crypto/v1/is_certificate_trusted" => {
                 let trusted = self.certificates.contains(&call["cert"]["data"]);
@@ -238,19 +260,28 @@ impl World {
         let is_within = |part: &Value, whole: &Value| {
             (part.as_object().into_iter().flatten()).all(|(key, value)| whole[key] == *value)
         };
-        let mut cause = "no signature";
-        for signature in self
-            .signatures
-            .iter()
-            .filter(|each| each["image"] == call["image"])
-        {
-            if is_within(&signature["signer"], call)
-                && is_within(&call["annotations"], &signature["annotations"])
-            {
-                return Ok(json!({"is_trusted": true, "digest": signature["digest"]}));
+        let found = Vec::from_iter(self.signatures.iter().filter(|each| {
+            each["image"] == call["image"]
+                && each["signer"]["repository"] == call["repository"]
+                && each["statement"]["predicateType"] == call["predicate_type"]
+        }));
+        let is_theirs = |each: &&&Value| {
+            is_within(&each["signer"], call)
+                && is_within(&call["annotations"], &each["annotations"])
+        };
+        let theirs = Vec::from_iter(found.iter().filter(is_theirs));
+        let cause = match (theirs.first(), call["predicate_type"].is_null()) {
+            (Some(first), true) => {
+                return Ok(json!({"is_trusted": true, "digest": first["digest"]}));
             }
-            cause = "signed by someone else";
-        }
+            (Some(first), false) => {
+                let statements = Vec::from_iter(theirs.iter().map(|each| &each["statement"]));
+                return Ok(json!({"digest": first["digest"], "statements": statements}));
+            }
+            (None, _) if !found.is_empty() => "signed by someone else",
+            (None, true) => "no signature",
+            (None, false) => "no attestation",
+        };
         Err(Error::new(format!("Callback evaluation failure: {cause}")))
     }
 }

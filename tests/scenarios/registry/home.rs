@@ -129,6 +129,9 @@ impl UserHome {
     pub(super) async fn try_tool(&self, line: &str) -> Output {
         let (program, arguments) = line.split_once(' ').unwrap();
         let mut command = self.command(program, arguments);
+        if self.path("signature-repository").exists() {
+            command.env("COSIGN_REPOSITORY", self.text("signature-repository"));
+        }
         if self.path("ca.crt").exists() {
             command.env("SSL_CERT_FILE", self.path("ca.crt"));
         } else if program == "oras" {
@@ -175,6 +178,22 @@ impl UserHome {
             "cosign sign --key {key}.key {offline} --new-bundle-format={bundle} {rest}"
         ))
         .await;
+    }
+
+    /// The same for an attestation.
+    pub(super) async fn attest(
+        &self,
+        key: &str,
+        format: Format,
+        kind: &str,
+        predicate: &Value,
+        image: &str,
+    ) {
+        self.make_key(key).await;
+        self.write("predicate.json", predicate.to_string());
+        let offline = "--use-signing-config=false --tlog-upload=false";
+        let bundle = format == Format::Bundle;
+        self.tool(&format!("cosign attest --key {key}.key {offline} --new-bundle-format={bundle} --type {kind} --predicate predicate.json {image}")).await;
     }
 
     pub(super) async fn make_key(&self, key: &str) {

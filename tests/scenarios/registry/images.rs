@@ -7,15 +7,29 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 use wasmgate_tests::Server;
 
-use super::front::front;
 use super::home::{FORMATS, Format, UserHome};
 use super::sigstore::Sigstore;
+use wasmgate_tests::front::front;
 
 const GITHUB: &str = "https://token.actions.githubusercontent.com";
 const WORKFLOW: &str = "https://github.com/acme/app/.github/workflows/sign.yml@refs/heads/main";
 
-/// Serves one policy for each entry of `signatures`, named by its index.
 async fn serve(home: &UserHome, signatures: &[Value], sigstore: &Sigstore) -> Server {
+    home.write("root.json", sigstore.trusted_root().to_string());
+    serve_with(home, signatures, |server| {
+        server
+            .arg("--sigstore-trust-config")
+            .arg(home.path("root.json"));
+    })
+    .await
+}
+
+/// Serves one policy for each entry of `signatures`, named by its index.
+pub(super) async fn serve_with(
+    home: &UserHome,
+    signatures: &[Value],
+    configure: impl FnOnce(&mut std::process::Command),
+) -> Server {
     let policy = |(index, entry): (usize, &Value)| {
         let policy = json!({
             "module": "builtin://verify-images",
@@ -27,20 +41,17 @@ async fn serve(home: &UserHome, signatures: &[Value], sigstore: &Sigstore) -> Se
         (index.to_string(), policy)
     };
     let policies: Map<_, _> = signatures.iter().enumerate().map(policy).collect();
-    home.write("root.json", sigstore.trusted_root().to_string());
     Server::start_with(&json!(policies).to_string(), |server| {
         server
             .arg("--sources-path")
             .arg(home.path(".config/kubewarden/sources.yaml"));
-        server
-            .arg("--sigstore-trust-config")
-            .arg(home.path("root.json"));
+        configure(server);
         server.env("NO_PROXY", "127.0.0.1");
     })
     .await
 }
 
-fn review(image: &str) -> Value {
+pub(super) fn review(image: &str) -> Value {
     json!({"request": {
         "uid": "1",
         "operation": "CREATE",

@@ -1,6 +1,7 @@
 //! Modules and signatures, against a real registry and the real `oras` and `cosign`.
 
-mod front;
+mod attestations;
+mod credentials;
 mod home;
 mod images;
 mod keyless;

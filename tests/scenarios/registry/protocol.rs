@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use super::front::{answer, front, header};
 use super::home::{Format, PASSWORD, USER, UserHome, assert_fails, module};
+use wasmgate_tests::front::{answer, front, header};
 
 #[tokio::test]
 async fn credentials_buy_a_token_and_stay_away_from_blob_storage() {
@@ -128,7 +128,8 @@ async fn signatures_that_cannot_be_fetched_are_not_reported_as_missing() {
     home.sign("team", Format::Legacy, &image).await;
     for (broken, status, expected) in [
         (".sig", 503, Some("registry unreachable")),
-        (".sig", 403, Some("not authorised")),
+        (".sig", 401, Some("not authorised")),
+        (".sig", 403, Some("no signature")),
         ("/referrers/", 503, None),
     ] {
         let host = front(registry.host(), move |request| {

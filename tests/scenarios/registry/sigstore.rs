@@ -13,6 +13,7 @@ use super::home::{Format, UserHome, sha256};
 
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+const ENVELOPE: &str = "application/vnd.dsse.envelope.v1+json";
 const STATEMENT: &str = "application/vnd.in-toto+json";
 
 pub(super) struct Sigstore {
@@ -47,6 +48,11 @@ impl Sigstore {
 
     pub(super) fn authority_pem(&self) -> String {
         self.authority.pem()
+    }
+
+    /// In PEM: that of the signature log, and that of the certificate log.
+    pub(super) fn log_keys(&self) -> [String; 2] {
+        [&self.signature_log, &self.certificate_log].map(KeyPair::public_key_pem)
     }
 
     pub(super) fn trusted_root(&self) -> Value {
@@ -157,17 +163,50 @@ impl Sigstore {
     ) {
         match format {
             Format::Legacy => {
-                let (payload, annotations) = self.legacy(certified, repository, digest);
-                home.write("payload", payload);
-                home.write(
-                    "annotations.json",
-                    json!({"payload": annotations}).to_string(),
-                );
-                let tag = digest.replace(':', "-");
-                home.tool(&format!("oras push {repository}:{tag}.sig --annotation-file annotations.json payload:{SIMPLE_SIGNING}")).await;
+                let layer = self.legacy(certified, repository, digest);
+                push_layer(
+                    home,
+                    &format!("{repository}:{}.sig", digest.replace(':', "-")),
+                    SIMPLE_SIGNING,
+                    layer,
+                )
+                .await;
             }
             Format::Bundle => {
-                home.write("bundle", self.bundle(certified, digest).to_string());
+                let claim = ("https://sigstore.dev/cosign/sign/v1", json!({}));
+                self.attest(home, certified, format, repository, digest, claim)
+                    .await;
+            }
+        }
+    }
+
+    /// The same for a predicate, with its type.
+    pub(super) async fn attest(
+        &self,
+        home: &UserHome,
+        certified: &CertifiedKey,
+        format: Format,
+        repository: &str,
+        digest: &str,
+        claim: (&str, Value),
+    ) {
+        let (bundle, entry) = self.bundle(certified, digest, claim);
+        match format {
+            Format::Legacy => {
+                let layer = (
+                    bundle["dsseEnvelope"].to_string(),
+                    self.annotations(certified, "", entry),
+                );
+                push_layer(
+                    home,
+                    &format!("{repository}:{}.att", digest.replace(':', "-")),
+                    ENVELOPE,
+                    layer,
+                )
+                .await;
+            }
+            Format::Bundle => {
+                home.write("bundle", bundle.to_string());
                 home.tool(&format!(
                     "oras attach {repository}@{digest} --artifact-type {BUNDLE} bundle:{BUNDLE}"
                 ))
@@ -188,21 +227,38 @@ impl Sigstore {
             "data": {"hash": hash(&payload)},
             "signature": {"content": signature, "publicKey": {"content": base64(certified.certificate.pem())}},
         }});
-        let (entry, promise) = self.log(certified, &body);
-        let annotations = json!({
+        (
+            payload,
+            self.annotations(certified, &signature, self.log(certified, &body)),
+        )
+    }
+
+    fn annotations(
+        &self,
+        certified: &CertifiedKey,
+        signature: &str,
+        (entry, promise): (Value, String),
+    ) -> Value {
+        json!({
             "dev.cosignproject.cosign/signature": signature,
             "dev.sigstore.cosign/certificate": certified.certificate.pem(),
             "dev.sigstore.cosign/chain": self.authority.pem(),
             "dev.sigstore.cosign/bundle": json!({"SignedEntryTimestamp": promise, "Payload": entry}).to_string(),
-        });
-        (payload, annotations)
+        })
     }
 
-    fn bundle(&self, certified: &CertifiedKey, digest: &str) -> Value {
+    /// With it comes its log entry.
+    fn bundle(
+        &self,
+        certified: &CertifiedKey,
+        digest: &str,
+        (kind, predicate): (&str, Value),
+    ) -> (Value, (Value, String)) {
         let statement = json!({
             "_type": "https://in-toto.io/Statement/v1",
             "subject": [{"digest": {"sha256": digest.trim_start_matches("sha256:")}, "annotations": {"env": "prod"}}],
-            "predicateType": "https://sigstore.dev/cosign/sign/v1",
+            "predicateType": kind,
+            "predicate": predicate,
         })
         .to_string();
         let signed = format!(
@@ -227,7 +283,7 @@ impl Sigstore {
         ]
         .concat();
         let checkpoint = format!("{note}\n\u{2014} log.test {}\n", base64(note_signature));
-        json!({"mediaType": BUNDLE, "dsseEnvelope": envelope, "verificationMaterial": {
+        let bundle = json!({"mediaType": BUNDLE, "dsseEnvelope": envelope, "verificationMaterial": {
             "certificate": {"rawBytes": base64(certified.certificate.der())},
             "tlogEntries": [{
                 "logIndex": "0",
@@ -238,7 +294,8 @@ impl Sigstore {
                 "inclusionProof": {"logIndex": "0", "rootHash": root, "treeSize": "1", "checkpoint": {"envelope": checkpoint}},
                 "canonicalizedBody": entry["body"],
             }],
-        }})
+        }});
+        (bundle, (entry, promise))
     }
 
     /// A log entry and the log's signature over it. The keys are in canonical order.
@@ -256,6 +313,23 @@ impl Sigstore {
         );
         (entry, promise)
     }
+}
+
+async fn push_layer(
+    home: &UserHome,
+    image: &str,
+    media_type: &str,
+    (payload, annotations): (String, Value),
+) {
+    home.write("payload", payload);
+    home.write(
+        "annotations.json",
+        json!({"payload": annotations}).to_string(),
+    );
+    home.tool(&format!(
+        "oras push {image} --annotation-file annotations.json payload:{media_type}"
+    ))
+    .await;
 }
 
 fn key() -> KeyPair {

@@ -100,6 +100,19 @@ impl Node {
         format!("registry://{}/{reference}", self.pod_registry())
     }
 
+    /// The address at which pods reach one of our loopback servers. Only a node of our own has that.
+    pub fn expose(&self, address: &str) -> Option<String> {
+        let Some(state) = &self.location.state else {
+            crate::skip("pods of your own cluster cannot reach a test's server");
+            return None;
+        };
+        let pid = std::fs::read_to_string(state.join("pid")).ok()?;
+        let network = format!("/proc/{}/ns/net", pid.trim());
+        let port =
+            tunnel::open_outwards(network.as_ref(), address.rsplit(':').next()?.parse().ok()?);
+        Some(format!("{}:{port}", self.pod_registry().split(':').next()?))
+    }
+
     /// Kills the API server, and waits until the next one is ready.
     pub async fn restart_api_server(&self) {
         let state = self.location.state.as_ref();

@@ -1,4 +1,4 @@
-//! A way into the node's network, so that ordinary clients can run outside it.
+//! Ways into the node's network and out of it, so that ordinary clients and servers can run outside it.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
@@ -22,6 +22,22 @@ pub(super) fn open(network: &Path, port: u16) -> SocketAddr {
         });
     });
     address
+}
+
+/// The other way round: gives a new port in that network, which leads to `port` on our loopback.
+pub(super) fn open_outwards(network: &Path, port: u16) -> u16 {
+    let bind = || enter(network).and_then(|()| TcpListener::bind("0.0.0.0:0"));
+    let listener = thread::scope(|scope| scope.spawn(bind).join());
+    let listener = listener
+        .expect("no panic")
+        .expect("a port in the node's network");
+    let inside = listener.local_addr().expect("a bound socket").port();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            thread::spawn(move || relay(&stream, port));
+        }
+    });
+    inside
 }
 
 #[cfg(target_os = "linux")]

@@ -58,7 +58,7 @@ spec:
             - --exempt-groups={{ . }}
             {{- end }}
             {{- include "wasmgate.productFlags" . | nindent 12 }}
-            {{- range list "audit-scanner" "audit-scanner-view" "context-watcher" "controller" "reader" "report-crds" }}
+            {{- range list "audit-scanner" "audit-scanner-view" "context-watcher" "controller" "pull-secrets" "reader" "report-crds" }}
             - --own-cluster-roles={{ include "wasmgate.fullname" $ }}-{{ . }}
             {{- end }}
             - --create-report-crds={{ include "wasmgate.audit.reportDefinitions" . }}

@@ -558,6 +558,7 @@ spec:
                   - oci/v1/oci_manifest
                   - oci/v1/oci_manifest_config
                   - oci/v1/verify
+                  - oci/v1/verify_attestations
                   - oci/v2/*
                   - oci/v2/verify
                   type: string
@@ -590,6 +591,89 @@ spec:
                 maximum: 65535
                 minimum: 1
                 type: integer
+              registryCredentials:
+                description: Further credentials, for modules and for the images that policies look at.
+                properties:
+                  helpers:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The Docker credential helper of each registry, by the NAME in
+                      docker-credential-NAME.
+                    type: object
+                  installer:
+                    description: >-
+                      An init container that copies those programs to /credential-programs, in place
+                      of a volume.
+                    properties:
+                      command:
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        type: string
+                    required:
+                    - image
+                    - command
+                    type: object
+                  podPullSecretsFrom:
+                    description: >-
+                      The namespaces, or *, whose Pods' own pull Secrets are used. The service
+                      account must be allowed to get Secrets and ServiceAccounts there.
+                    items:
+                      type: string
+                    type: array
+                  programs:
+                    description: >-
+                      The source of a volume that holds the providers' and helpers' programs, such as
+                      an image or a hostPath.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  providers:
+                    description: Credential providers, as in the kubelet's CredentialProviderConfig.
+                    items:
+                      properties:
+                        apiVersion:
+                          type: string
+                        args:
+                          items:
+                            type: string
+                          type: array
+                        defaultCacheDuration:
+                          pattern: ^([0-9]+h)?([0-9]+m)?[0-9]+s$|^([0-9]+h)?[0-9]+m$|^[0-9]+h$
+                          type: string
+                        env:
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              value:
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          type: array
+                        matchImages:
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          pattern: ^[^/]+$
+                          type: string
+                      required:
+                      - name
+                      - apiVersion
+                      - matchImages
+                      - defaultCacheDuration
+                      type: object
+                    type: array
+                  secrets:
+                    description: Pull Secrets in the server's namespace.
+                    items:
+                      type: string
+                    type: array
+                type: object
               replicas:
                 default: 1
                 description: The number of pods.
@@ -1498,6 +1582,7 @@ spec:
                   - oci/v1/oci_manifest
                   - oci/v1/oci_manifest_config
                   - oci/v1/verify
+                  - oci/v1/verify_attestations
                   - oci/v2/*
                   - oci/v2/verify
                   type: string
@@ -1530,6 +1615,89 @@ spec:
                 maximum: 65535
                 minimum: 1
                 type: integer
+              registryCredentials:
+                description: Further credentials, for modules and for the images that policies look at.
+                properties:
+                  helpers:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The Docker credential helper of each registry, by the NAME in
+                      docker-credential-NAME.
+                    type: object
+                  installer:
+                    description: >-
+                      An init container that copies those programs to /credential-programs, in place
+                      of a volume.
+                    properties:
+                      command:
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        type: string
+                    required:
+                    - image
+                    - command
+                    type: object
+                  podPullSecretsFrom:
+                    description: >-
+                      The namespaces, or *, whose Pods' own pull Secrets are used. The service
+                      account must be allowed to get Secrets and ServiceAccounts there.
+                    items:
+                      type: string
+                    type: array
+                  programs:
+                    description: >-
+                      The source of a volume that holds the providers' and helpers' programs, such as
+                      an image or a hostPath.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  providers:
+                    description: Credential providers, as in the kubelet's CredentialProviderConfig.
+                    items:
+                      properties:
+                        apiVersion:
+                          type: string
+                        args:
+                          items:
+                            type: string
+                          type: array
+                        defaultCacheDuration:
+                          pattern: ^([0-9]+h)?([0-9]+m)?[0-9]+s$|^([0-9]+h)?[0-9]+m$|^[0-9]+h$
+                          type: string
+                        env:
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              value:
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          type: array
+                        matchImages:
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          pattern: ^[^/]+$
+                          type: string
+                      required:
+                      - name
+                      - apiVersion
+                      - matchImages
+                      - defaultCacheDuration
+                      type: object
+                    type: array
+                  secrets:
+                    description: Pull Secrets in the server's namespace.
+                    items:
+                      type: string
+                    type: array
+                type: object
               replicas:
                 default: 1
                 description: The number of pods.

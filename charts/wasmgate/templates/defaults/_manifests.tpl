@@ -15,6 +15,17 @@
 {{- range $field, $value := pick $values "serviceAccountName" "env" "annotations" "labels" "securityContexts" "nodeSelector" "affinity" "tolerations" "topologySpreadConstraints" "priorityClassName" "requests" "limits" "imagePullSecret" "insecureSources" "verificationConfig" "sigstoreTrustConfig" "webhookPort" "readinessProbePort" "metricsPort" }}
 {{- if $value }}{{ $_ := set $spec $field $value }}{{ end }}
 {{- end }}
+{{- $credentials := dict }}
+{{- range $field, $value := $values.registryCredentials }}
+{{- if $value }}{{ $_ := set $credentials $field $value }}{{ end }}
+{{- end }}
+{{- with $credentials.installer }}
+{{- if not (and .image .command) }}{{ fail "policyServer.registryCredentials.installer needs an image and a command" }}{{ end }}
+{{- end }}
+{{- if and (or $credentials.providers $credentials.helpers) (not (or $credentials.programs $credentials.installer)) }}
+{{- fail "policyServer.registryCredentials: providers and helpers need programs or an installer" }}
+{{- end }}
+{{- with $credentials }}{{ $_ := set $spec "registryCredentials" . }}{{ end }}
 {{- if $values.decisionLog }}
 {{- $_ := set $spec "env" (prepend ($spec.env | default list) (dict "name" "KUBEWARDEN_DECISION_LOG" "value" "-")) }}
 {{- end }}

@@ -49,3 +49,33 @@ subjects:
   - kind: ServiceAccount
     name: {{ $account | quote }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- with (.Values.policyServer.registryCredentials).podPullSecretsFrom }}
+{{- $role := dict "root" $ "component" "policy-server" "cluster" true "name" (printf "%s-pull-secrets" (include "wasmgate.fullname" $)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "wasmgate.metadata" $role | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets, serviceaccounts]
+    verbs: [get]
+{{- range ternary (list "") . (has "*" .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ ternary "ClusterRoleBinding" "RoleBinding" (empty .) }}
+metadata:
+  {{- include "wasmgate.metadata" $role | nindent 2 }}
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $role.name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $account | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+{{- end }}

@@ -120,6 +120,29 @@ pub(super) struct ModuleFlags {
     /// Folder that holds Docker's config.json
     #[arg(long, env = "KUBEWARDEN_DOCKER_CONFIG_JSON_PATH", value_name = "DIR")]
     pub(super) docker_config_json_path: Option<PathBuf>,
+    /// The kubelet's CredentialProviderConfig, for registries that a cloud identity opens
+    #[arg(
+        long,
+        env = "KUBEWARDEN_IMAGE_CREDENTIAL_PROVIDER_CONFIG",
+        requires = "image_credential_provider_bin_dir",
+        value_name = "FILE"
+    )]
+    pub(super) image_credential_provider_config: Option<PathBuf>,
+    /// Folder of the credential providers' programs
+    #[arg(
+        long,
+        env = "KUBEWARDEN_IMAGE_CREDENTIAL_PROVIDER_BIN_DIR",
+        value_name = "DIR"
+    )]
+    pub(super) image_credential_provider_bin_dir: Option<PathBuf>,
+    /// Namespaces, or *, whose Pods' own pull Secrets are used to look at their images
+    #[arg(
+        long,
+        env = "KUBEWARDEN_POD_PULL_SECRETS_FROM",
+        value_delimiter = ',',
+        value_name = "NAMESPACES"
+    )]
+    pub(super) pod_pull_secrets_from: Vec<String>,
     /// Where Sigstore's trust root is cached
     #[arg(
         long,

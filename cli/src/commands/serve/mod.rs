@@ -13,7 +13,7 @@ pub(crate) use flags::Serve;
 use sysinfo::{ProcessesToUpdate, System};
 use wasmgate_capabilities::{Capabilities, ObjectSource};
 use wasmgate_policy_server::{Options, Parts, PeerOptions, TlsFiles};
-use wasmgate_registry::{ClientOptions, Fetcher, FetcherOptions};
+use wasmgate_registry::{ClientOptions, CredentialProviders, Fetcher, FetcherOptions};
 use wasmgate_runtime::Runtime;
 use wasmgate_shares::Budget;
 use wasmgate_telemetry::logging::Format;
@@ -110,12 +110,16 @@ impl Serve {
 
     async fn parts(&self, budget: Budget) -> Result<Parts> {
         let (modules, limits) = (&self.modules, &self.limits);
+        let providers = (modules.image_credential_provider_config.clone())
+            .zip(modules.image_credential_provider_bin_dir.clone());
         let fetcher = Fetcher::new(FetcherOptions {
             store_root: Some(modules.policies_download_dir.clone()),
             verification_path: modules.verification_path.clone(),
             client: ClientOptions {
                 sources_path: modules.sources_path.clone(),
                 docker_config_dir: modules.docker_config_json_path.clone(),
+                credential_providers: providers
+                    .map(|(config, bin_dir)| CredentialProviders { config, bin_dir }),
                 sigstore_trust_config: modules.sigstore_trust_config.clone(),
                 sigstore_cache_dir: Some(modules.sigstore_cache_dir.clone()),
             },
@@ -124,6 +128,7 @@ impl Serve {
         })?;
         let host = Capabilities::new(wasmgate_capabilities::Options {
             max_staleness: self.context_max_staleness,
+            pod_pull_secrets_from: Some(modules.pod_pull_secrets_from.iter().cloned().collect()),
             ..wiring::capability_options(&fetcher, self.cluster().await?)
         });
         let host = Arc::new(host);

@@ -5,6 +5,7 @@ mod given;
 mod live;
 mod mask;
 mod object;
+mod pull_secrets;
 mod refusals;
 mod schema;
 mod store;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use wasmgate_kubernetes::kinds::ApiResource;
 use wasmgate_kubernetes::matching::{parse_fields, parse_labels};
+use wasmgate_kubernetes::review::Request;
 use wasmgate_policy::capability::ContextResource;
 use wasmgate_policy::host::{HostError, Missing};
 
@@ -26,6 +28,8 @@ use self::given::{IndexedKind, IndexedKinds};
 use self::live::LiveCluster;
 use self::mask::Mask;
 use self::object::{CachedObject, FIELD, quote};
+use self::pull_secrets::PullSecretReader;
+pub(crate) use self::pull_secrets::PullSecrets;
 use crate::call::{CanI, Get, GetSchema, List};
 use crate::{ObjectSource, Options, invalid, unavailable};
 
@@ -37,6 +41,7 @@ pub(crate) struct Kubernetes {
     given: Option<IndexedKinds>,
     schemas: HashMap<(String, String), String>,
     pub(crate) live: Option<LiveCluster>,
+    pull_secrets: Option<PullSecretReader>,
 }
 
 /// The objects that a list call selects.
@@ -59,10 +64,21 @@ impl Kubernetes {
         };
         let (staleness, bytes) = (options.max_staleness, options.max_bytes_per_kind);
         let live = client.map(|client| LiveCluster::new(client, staleness, bytes));
+        let granted = live.as_ref().zip(options.pod_pull_secrets_from);
         Self {
+            pull_secrets: granted
+                .map(|(live, granted)| PullSecretReader::new(live.api.clone(), granted)),
             given,
             schemas,
             live,
+        }
+    }
+
+    /// Those of the Pod that the request is about.
+    pub(crate) async fn pull_secrets(&self, request: Option<&Request>) -> Arc<PullSecrets> {
+        match self.pull_secrets.as_ref().zip(request) {
+            Some((reader, request)) => reader.of(request).await.unwrap_or_default(),
+            None => Arc::default(),
         }
     }
 

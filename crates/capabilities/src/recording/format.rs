@@ -7,6 +7,7 @@ use wasmgate_kubernetes::yaml;
 use wasmgate_policy::host::HostError;
 
 use crate::call::DecodedCall;
+use crate::oci::Verify;
 
 /// A call, and its reply or the cause of its failure.
 pub(super) type Exchange = (DecodedCall, Result<String, HostError>);
@@ -53,7 +54,7 @@ fn read_exchange(entry: &Value) -> Result<Option<Exchange>, String> {
     let fields = fields.map_err(|error| format!("request: {}", error.cause()))?;
     let call = json!({ tag: fields.map(|document| document.value) });
     let call = match tag.starts_with("Sigstore") {
-        true => typed(&call).map(DecodedCall::Verify),
+        true => Verify::from_tagged(call).map(|it| DecodedCall::Verify(it.into())),
         false => typed(&call),
     };
     let call = call.map_err(|cause| format!("request: {cause}"))?;
@@ -105,7 +106,7 @@ pub(super) fn describe(call: &DecodedCall) -> String {
 
 fn split(call: &DecodedCall) -> (String, Value) {
     let tagged = match call {
-        DecodedCall::Verify(verify) => serde_json::to_value(verify),
+        DecodedCall::Verify(verify) => Ok(verify.to_tagged()),
         other => serde_json::to_value(other),
     };
     match tagged {
@@ -148,7 +149,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::call::Verify;
 
     proptest! {
         #![proptest_config(ProptestConfig {
@@ -159,11 +159,8 @@ mod tests {
 
         #[test]
         fn any_text_survives_a_recording(text in r#"(?s)[ '":#\n\x{85}\x{2028}a-c]{0,9}|.{0,9}|yes"#) {
-            let verify = Verify::Keys {
-                image: text.clone(),
-                pub_keys: vec![text.clone()],
-                annotations: Some([(text.clone(), text.clone())].into()),
-            };
+            let fields = json!({"image": text, "pub_keys": [text], "annotations": {&text: text}});
+            let verify = Verify::from_tagged(json!({"SigstorePubKeyVerify": fields})).unwrap().into();
             let exchanges = vec![
                 (DecodedCall::DnsLookupHost { host: text.clone() }, Ok(text.clone())),
                 (DecodedCall::Verify(verify), Err(HostError::Unavailable(text))),

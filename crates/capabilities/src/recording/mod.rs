@@ -50,7 +50,7 @@ impl Recorder {
     async fn answer(&self, call: DecodedCall) -> Result<String, HostError> {
         let answer = self
             .real
-            .answer(call.clone(), None, Default::default())
+            .answer(call.clone(), None, None, Default::default())
             .await;
         lock(&self.exchanges).push((call, answer.clone()));
         answer

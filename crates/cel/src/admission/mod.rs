@@ -1,11 +1,13 @@
 //! A whole CEL policy, judged and applied as the API server does with its own admission policies.
 
+mod formula;
 mod judge;
 mod mutate;
 mod parameters;
 mod spec;
 mod violations;
 
+pub use self::formula::Formula;
 pub use self::judge::{Case, Judgement, Outcome};
 use self::mutate::Mutation;
 pub use self::mutate::{Editor, Mutated, Patch, Refusal};

@@ -193,6 +193,17 @@ impl<'s> Compiler<'_, 's> {
                 (Global::Namespace, "Namespace")
             }
             name if self.scope.environment.given == Some(name) => (Global::Params, "dyn"),
+            name if self.scope.environment.given_fields.contains(&name) => {
+                let (of, field) = (Box::new(Node::Global(Global::Params)), name.into());
+                return Ok(Some((
+                    Node::Select {
+                        of,
+                        field,
+                        optional: false,
+                    },
+                    Type::named("dyn"),
+                )));
+            }
             "authorizer" if self.scope.environment.is_kyverno => return Ok(None),
             "params" if self.scope.params => (Global::Params, "dyn"),
             "authorizer" | "authorizer.requestResource" if self.scope.lacks_authorizer => {

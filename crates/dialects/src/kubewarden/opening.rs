@@ -96,6 +96,9 @@ impl Opening {
         for (_, spec) in policy.program.modules() {
             let asks = || spec.settings.as_str().contains("authorizer");
             let used: &[&str] = match spec.module.strip_prefix(BUILTIN) {
+                Some("verify-images") if spec.settings.as_str().contains("predicateType") => {
+                    &["oci/v1/verify_attestations", "oci/v2/verify"]
+                }
                 Some("verify-images") => &["oci/v2/verify"],
                 Some("cel") if asks() => &[CAN_I],
                 Some("kyverno") => &Vec::from_iter(

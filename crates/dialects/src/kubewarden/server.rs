@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::read::{self, Metadata};
@@ -71,6 +71,8 @@ pub struct PolicyServerSpec {
     pub service_account_name: Option<String>,
     /// A kubernetes.io/dockerconfigjson Secret with the credentials for pulling policy modules.
     pub image_pull_secret: Option<String>,
+    /// Further credentials, for modules and for the images that policies look at.
+    pub registry_credentials: RegistryCredentials,
     /// Registries that may be reached without trusted TLS.
     pub insecure_sources: Vec<String>,
     /// Further certificate authorities for each registry, as PEM.
@@ -115,6 +117,60 @@ pub struct PolicyServerSpec {
     /// The Service's port for metrics; 8080 if unset.
     #[schemars(range(min = 1, max = 65535))]
     pub metrics_port: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[allow(missing_docs, reason = "docs would become part of the CRD")]
+pub struct RegistryCredentials {
+    /// Pull Secrets in the server's namespace.
+    pub secrets: Vec<String>,
+    /// The namespaces, or *, whose Pods' own pull Secrets are used. The service account must be allowed to get Secrets and ServiceAccounts there.
+    pub pod_pull_secrets_from: Vec<String>,
+    /// Credential providers, as in the kubelet's CredentialProviderConfig.
+    pub providers: Vec<CredentialProvider>,
+    /// The Docker credential helper of each registry, by the NAME in docker-credential-NAME.
+    pub helpers: BTreeMap<String, String>,
+    /// The source of a volume that holds the providers' and helpers' programs, such as an image or a hostPath.
+    #[schemars(with = "AnyObject")]
+    pub programs: Option<Value>,
+    /// An init container that copies those programs to /credential-programs, in place of a volume.
+    pub installer: Option<Installer>,
+}
+
+// The schema of every kind of volume would double the CRD.
+#[derive(JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+struct AnyObject {}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs, reason = "the kubelet's own fields")]
+pub struct CredentialProvider {
+    #[schemars(regex(pattern = r"^[^/]+$"))]
+    pub name: String,
+    pub api_version: String,
+    pub match_images: Vec<String>,
+    #[schemars(regex(pattern = r"^([0-9]+h)?([0-9]+m)?[0-9]+s$|^([0-9]+h)?[0-9]+m$|^[0-9]+h$"))]
+    pub default_cache_duration: String,
+    #[serde(default)]
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub env: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[allow(missing_docs, reason = "Kubernetes' own fields")]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "Kubernetes' own fields")]
+pub struct Installer {
+    pub image: String,
+    pub command: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -46,8 +46,12 @@ impl Kind {
         self.purpose == "Mutating"
     }
 
+    pub(super) fn verifies_images(self) -> bool {
+        self.purpose == "ImageValidating"
+    }
+
     pub(super) fn is_supported(self) -> bool {
-        self.mutates() || self.purpose == "Validating"
+        self.mutates() || self.verifies_images() || self.purpose == "Validating"
     }
 
     pub(super) fn policy_id(self, namespace: &str, name: &str) -> String {

@@ -1,4 +1,4 @@
-//! A ValidatingPolicy or a MutatingPolicy as a policy of ours.
+//! One of Kyverno's policies as a policy of ours.
 
 use std::cmp::Reverse;
 
@@ -6,11 +6,11 @@ use serde_json::{Map, Value, json};
 use wasmgate_kubernetes::kinds::kind_or_plural;
 use wasmgate_kubernetes::object::{group_and_version, is_object_name, items, meta, text};
 use wasmgate_kyverno::autogen::CONTROLLERS;
-use wasmgate_kyverno::{Needs, Rules, Settings};
+use wasmgate_kyverno::{IMAGE_FIELDS, Needs, Rules, Settings};
 use wasmgate_policy::capability::{ContextResource, HostCapabilities};
 use wasmgate_policy::config::{Body, FailurePolicy, Mode, ModuleSpec};
 use wasmgate_policy::verdict::{Enforcement, Wording};
-use wasmgate_policy::{AuditSettings, Policy, Source, WebhookSettings};
+use wasmgate_policy::{AuditSettings, Policy, Reinvocation, Source, WebhookSettings};
 
 use super::kind::Kind;
 use super::{exception, matching};
@@ -62,10 +62,18 @@ fn policy(
     let mut controllers = controllers(object, more_controllers, faults)?;
     controllers.retain(|_| matching::can_autogen(&matcher));
     matching::extend(&mut matcher, &controllers);
-    let mut expressions: Map<String, Value> = field(object, &[])?;
-    expressions.retain(|key, value| EXPRESSIONS.contains(&key.as_str()) && !value.is_null());
+    let spec: Map<String, Value> = field(object, &[])?;
+    let part = |keys: &[&str]| {
+        let fields = spec
+            .iter()
+            .filter(|(key, value)| keys.contains(&key.as_str()) && !value.is_null());
+        fields
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    };
     let mut settings = Settings {
-        policy: expressions,
+        policy: part(&EXPRESSIONS),
+        images: kind.verifies_images().then(|| part(&IMAGE_FIELDS)),
         controllers: controllers.iter().map(|it| it.1.to_owned()).collect(),
         exceptions: Vec::new(),
         use_server_side_apply: field(object, &["evaluation", "useServerSideApply"])?,
@@ -96,6 +104,8 @@ fn policy(
         return Err(Fault::new("spec", NO_LOOKUPS));
     }
     settings.exceptions = exceptions(declaration, &mut needs, faults);
+    let pins = rules.form_for("").1.is_some_and(|images| images.pins);
+    faults.extend(credential_notes(object));
 
     let is_enabled = |what| {
         field::<Option<bool>>(object, &["evaluation", what, "enabled"]).map(|it| it != Some(false))
@@ -114,7 +124,7 @@ fn policy(
         matcher.conditions =
             matching::for_the_api_server(&settings.policy, !controllers.is_empty());
     }
-    matcher.mutating = kind.mutates() && mode == Mode::Protect;
+    matcher.mutating = (kind.mutates() || pins) && mode == Mode::Protect;
     let timeout: Option<u32> = field(object, &["webhookConfiguration", "timeoutSeconds"])?;
     refuse(
         timeout.is_some_and(|it| !(1..=30).contains(&it)),
@@ -127,23 +137,37 @@ fn policy(
             .to_owned()
     };
     let usual = WebhookSettings::default();
+    let timeout_seconds = timeout.unwrap_or(usual.timeout_seconds);
+    let module = ModuleSpec {
+        // Registries take longer than expressions do.
+        timeout_eval_seconds: kind
+            .verifies_images()
+            .then_some((timeout_seconds - 1).max(1)),
+        ..module(&settings, &needs)
+    };
     Ok(Policy {
         id: declaration.id.clone(),
         name: meta(object, "name").into(),
         sources: vec![Source::of(object)],
         matching: matcher.into(),
-        program: Body::Module(module(&settings, &needs)),
+        program: Body::Module(module),
         enforcement: Enforcement {
             mode,
             failure_policy,
-            allowed_to_mutate: kind.mutates(),
+            allowed_to_mutate: kind.mutates() || pins,
             wording: Some(Wording::Kyverno(meta(object, "name").into())),
             ..Enforcement::default()
         },
         webhook: WebhookSettings {
-            reinvocation: field(object, &["reinvocationPolicy"])?,
-            timeout_seconds: timeout.unwrap_or(usual.timeout_seconds),
-            family: Some(namespace.map_or(FAMILY.into(), |it| format!("{FAMILY}.{it}"))),
+            // One that pins has a hook of its own, so that it also sees what an injector adds.
+            reinvocation: if pins {
+                Reinvocation::IfNeeded
+            } else {
+                field(object, &["reinvocationPolicy"])?
+            },
+            judges_final_object: pins,
+            timeout_seconds,
+            family: (!pins).then(|| namespace.map_or(FAMILY.into(), |it| format!("{FAMILY}.{it}"))),
             is_off,
             ..usual
         },
@@ -176,6 +200,10 @@ fn check_fields(object: &Value, kind: Kind) -> Result<(), Fault> {
         true => (
             "mutations",
             "reinvocationPolicy targetMatchConstraints targetMatchConditions",
+        ),
+        false if kind.verifies_images() => (
+            "validations",
+            &*format!("validationActions credentials {}", IMAGE_FIELDS.join(" ")),
         ),
         false => ("validations", "validationActions"),
     };
@@ -219,6 +247,46 @@ fn check_fields(object: &Value, kind: Kind) -> Result<(), Fault> {
     let has_effect = !items(&spec[required]).is_empty()
         || (!kind.mutates() && !items(&spec["auditAnnotations"]).is_empty());
     refuse(!has_effect, required, "needs at least one item")
+}
+
+/// A server has one set of credentials for all its policies. If they do not do, a denial says so.
+fn credential_notes(object: &Value) -> Vec<Fault> {
+    let (credentials, attestors) = (
+        &object["spec"]["credentials"],
+        items(&object["spec"]["attestors"]),
+    );
+    let mut sources = attestors
+        .iter()
+        .filter_map(|it| it["cosign"]["source"].as_object())
+        .flatten();
+    let has_more =
+        sources.any(|(key, value)| key.ends_with("ullSecrets") && !items(value).is_empty());
+    let has = |key| !items(&credentials[key]).is_empty();
+    let notes = [
+        (
+            has("secrets"),
+            "credentials.secrets",
+            "registryCredentials.secrets",
+        ),
+        (has_more, "attestors", "registryCredentials.secrets"),
+        (
+            has("providers"),
+            "credentials.providers",
+            "registryCredentials.providers",
+        ),
+        (
+            credentials["allowInsecureRegistry"] == true,
+            "credentials.allowInsecureRegistry",
+            "insecureSources",
+        ),
+    ];
+    let note = |(_, field, value)| {
+        let cause = format!(
+            "registries are reached as the server is set up, so put this in policyServer.{value}"
+        );
+        Fault::new(format!("spec.{field}"), cause).with(Severity::Note)
+    };
+    notes.into_iter().filter(|it| it.0).map(note).collect()
 }
 
 fn controllers(

@@ -40,6 +40,7 @@ static CLOSED: LazyLock<Vec<Closed>> = LazyLock::new(|| {
     let kyvernos = &[
         "namespacedvalidatingpolicies/*",
         "namespacedmutatingpolicies/*",
+        "namespacedimagevalidatingpolicies/*",
         "policyexceptions/*",
     ];
     let reports = &["reports/*", "policyreports/*"];

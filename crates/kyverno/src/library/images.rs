@@ -7,8 +7,9 @@ use wasmgate_sdk::Image;
 
 use super::{Outcome, ask, failure, function};
 
+pub(crate) const DIGEST_CALL: &str = "oci/v1/manifest_digest";
 pub(super) const CALLS: [&str; 3] = [
-    "oci/v1/manifest_digest",
+    DIGEST_CALL,
     "oci/v1/oci_manifest",
     "oci/v1/oci_manifest_config",
 ];
@@ -63,7 +64,7 @@ fn part(args: &[Data], name: &str) -> Outcome {
         .into())
 }
 
-fn metadata(args: &[Data], host: &dyn ClusterReader) -> Outcome {
+pub(crate) fn metadata(args: &[Data], host: &dyn ClusterReader) -> Outcome {
     let (mut all, image) = (parts(&args[0])?, args[0].json()?);
     let [digest, top, for_platform] = CALLS.map(|call| move || ask(host, call, image));
     let (digest, top, mut for_platform) = (digest()?["digest"].take(), top()?, for_platform()?);

@@ -15,9 +15,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use wasmgate_cel::{ClusterReader, Data, Environment, Extension, Failure, Use};
 
-pub use self::patterns::RANDOM_CALL;
-pub use self::time::CLOCK_CALL;
-pub(crate) use self::time::now;
+pub(crate) use self::images::{DIGEST_CALL, metadata as image_metadata};
 
 pub(crate) const ENVIRONMENT: Environment = Environment {
     functions: &[
@@ -29,7 +27,9 @@ pub(crate) const ENVIRONMENT: Environment = Environment {
         resources::FUNCTIONS,
         time::FUNCTIONS,
     ],
+    more_functions: &[],
     given: Some("exceptions"),
+    given_fields: &[],
     is_kyverno: true,
 };
 
@@ -49,17 +49,15 @@ impl Needs {
         let mut needs = Self::default();
         for used in uses {
             resources::add_needs(used, &mut needs)?;
-            needs.calls.extend(
-                images::CALLS
-                    .into_iter()
-                    .filter(|_| used.name.eq_ignore_ascii_case("image.GetMetadata")),
-            );
+            needs.calls.extend(images::CALLS.into_iter().filter(|_| {
+                used.name.eq_ignore_ascii_case("image.GetMetadata") || used.name == "getImageData"
+            }));
         }
         Ok(needs)
     }
 }
 
-const fn function(
+pub(crate) const fn function(
     name: &'static str,
     signatures: &'static str,
     run: fn(&[Data], &dyn ClusterReader) -> Outcome,
@@ -75,7 +73,11 @@ fn failure(cause: impl ToString) -> Failure {
     Failure::Other(cause.to_string())
 }
 
-fn ask(host: &dyn ClusterReader, operation: &str, question: &Value) -> Result<Value, Failure> {
+pub(crate) fn ask(
+    host: &dyn ClusterReader,
+    operation: &str,
+    question: &Value,
+) -> Result<Value, Failure> {
     let reply = host
         .call(operation, question.to_string().as_bytes())
         .map_err(Failure::Lookup)?;

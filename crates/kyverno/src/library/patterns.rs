@@ -2,13 +2,11 @@
 
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
-use wasmgate_cel::{ClusterReader, Data, Extension, Failure, every_match};
+use wasmgate_cel::{ClusterReader, Data, Extension, Failure, RANDOM_CALL, every_match};
 
 use super::math::int;
 use super::{Outcome, failure, function};
 
-/// Asks a [`ClusterReader`] for random bytes.
-pub const RANDOM_CALL: &str = "wasi/random";
 /// How often `*` and `+` may repeat.
 const MOST_REPEATS: u32 = 16;
 const MOST_STEPS: usize = 10_000;

@@ -2,7 +2,9 @@ use serde_json::{Value, json};
 use wasmgate_cel::admission::{Case, Outcome};
 use wasmgate_cel::{ClusterReader, Document};
 
-use crate::{CLOCK_CALL, RANDOM_CALL, Rules, Settings};
+use wasmgate_cel::{CLOCK_CALL, RANDOM_CALL};
+
+use crate::{Rules, Settings};
 
 /// Answers a lookup with the question, in 2030.
 struct Echo;
@@ -31,7 +33,8 @@ fn outcome(expression: &str, object: Value) -> Outcome {
     let request = json!({"object": object}).to_string();
     let rules = rules(expression).unwrap_or_else(|cause| panic!("{expression}: {cause}"));
     rules
-        .policy_for("")
+        .form_for("")
+        .0
         .judge(Case::new(&Document::new(&request), &Echo))
         .outcome
 }

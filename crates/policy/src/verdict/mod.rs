@@ -34,14 +34,18 @@ pub struct Evaluation {
     pub lookups: Lookups,
 }
 
-/// The worst that happened to an evaluation's questions about the cluster.
+/// The worst that happened to an evaluation's questions about the cluster and its images.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Lookups {
     /// Each got its answer, if only that there is no such object.
     #[default]
     Answered,
+    /// A registry did not answer. A denial is then no finding, but an exception still covers it.
+    RegistryDown,
     /// One failed, so a denial may be no judgement on the object.
     Failed,
+    /// The same, as the cluster did not answer.
+    ClusterDown,
     /// One needed something that was not given.
     NotGiven(Missing),
 }
@@ -49,10 +53,14 @@ pub enum Lookups {
 impl Lookups {
     /// Takes in how further questions fared. Of two things not given, the first is kept.
     pub fn add(&mut self, other: Self) {
-        if matches!(
-            (&*self, &other),
-            (Self::Answered, _) | (Self::Failed, Self::NotGiven(_))
-        ) {
+        let rank = |it: &Self| match it {
+            Self::Answered => 0,
+            Self::RegistryDown => 1,
+            Self::Failed => 2,
+            Self::ClusterDown => 3,
+            Self::NotGiven(_) => 4,
+        };
+        if rank(&other) > rank(self) {
             *self = other;
         }
     }
@@ -63,6 +71,7 @@ impl From<&HostError> for Lookups {
         match error {
             HostError::NotFound(_) => Self::Answered,
             HostError::NotGiven(missing) => Self::NotGiven(missing.clone()),
+            HostError::Unavailable(_) => Self::ClusterDown,
             _ => Self::Failed,
         }
     }

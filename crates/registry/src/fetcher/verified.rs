@@ -57,15 +57,20 @@ impl Fetcher {
             let repository = self.client().repository(reference);
             let mut manifest = repository.manifest(reference.version()).await?;
             let digest = manifest.digest.clone();
-            let found = signatures::discover(&repository, &digest).await;
-            self.client().check(&digest, &found, config).await?;
             if let Ok(entry) = manifest.entry_for_module() {
                 manifest = repository.child(entry).await?;
             }
-            if let Ok(layer) = manifest.module_layer() {
-                self.blob(wanted, &repository, &layer.digest, layer.size)
-                    .await?;
-            }
+            let Ok(layer) = manifest.module_layer() else {
+                let image = format!("{}/{}@{digest}", reference.host, reference.repository);
+                return self
+                    .client()
+                    .verify(&image, config, Default::default())
+                    .await;
+            };
+            let found = signatures::discover(&repository, &digest).await;
+            self.client().check(&digest, &found, config).await?;
+            self.blob(wanted, &repository, &layer.digest, layer.size)
+                .await?;
             Ok(digest)
         };
         verify.await.map_err(|error: Error| error.about(&location))

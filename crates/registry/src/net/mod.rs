@@ -1,6 +1,7 @@
 //! HTTP under the rules of the sources file, with bounded waits and bodies.
 
 mod sources;
+mod tls;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,8 +9,8 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use reqwest::header::{AUTHORIZATION, LOCATION};
-use reqwest::{Certificate, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
+use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
+use reqwest::{Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use wasmgate_kubernetes::text::with_causes;
@@ -29,6 +30,8 @@ const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_factor(3.0)
     .with_max_times(2);
+/// A registry that asks for a longer wait is given up on.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: usize = 10;
 const MAX_ERROR_BYTES: u64 = 16 * 1024;
 
@@ -145,45 +148,26 @@ fn build_client(
     authorities: &[Vec<u8>],
     proxies: &sources::Proxies,
 ) -> Result<reqwest::Client> {
-    let builder = || {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("wasmgate/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TRANSFER_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .https_only(!insecure)
-            .tls_danger_accept_invalid_certs(insecure)
-            .no_proxy();
-        let http = proxies
-            .http_proxy
-            .as_ref()
-            .map(|url| ("http_proxy", Proxy::http(url)));
-        let https = proxies
-            .https_proxy
-            .as_ref()
-            .map(|url| ("https_proxy", Proxy::https(url)));
-        for (name, proxy) in http.into_iter().chain(https) {
-            // The address may hold a password, so it is not repeated.
-            let proxy = proxy.map_err(|_| Error::invalid(format_args!("{name} is not a URL")))?;
-            builder = builder
-                .proxy(proxy.no_proxy(proxies.no_proxy.as_deref().and_then(NoProxy::from_string)));
-        }
-        Ok::<_, Error>(builder)
-    };
-    let own = || {
-        authorities
-            .iter()
-            .filter_map(|der| Certificate::from_der(der).ok())
-    };
-    if let Ok(client) = builder()?.tls_certs_merge(own()).build() {
-        return Ok(client);
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("wasmgate/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(TRANSFER_TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none())
+        .https_only(!insecure)
+        .no_proxy();
+    let http = (proxies.http_proxy.as_ref()).map(|url| ("http_proxy", Proxy::http(url)));
+    let https = (proxies.https_proxy.as_ref()).map(|url| ("https_proxy", Proxy::https(url)));
+    for (name, proxy) in http.into_iter().chain(https) {
+        // The address may hold a password, so it is not repeated.
+        let proxy = proxy.map_err(|_| Error::invalid(format_args!("{name} is not a URL")))?;
+        builder = builder
+            .proxy(proxy.no_proxy(proxies.no_proxy.as_deref().and_then(NoProxy::from_string)));
     }
-    // A minimal container image has no system roots, so Mozilla's stand in.
-    let mozilla = webpki_root_certs::TLS_SERVER_ROOT_CERTS
-        .iter()
-        .filter_map(|der| Certificate::from_der(der).ok());
-    builder()?
-        .tls_certs_only(mozilla.chain(own()))
+    let builder = match insecure {
+        true => builder.tls_danger_accept_invalid_certs(true),
+        false => builder.tls_backend_preconfigured(tls::config(authorities)?),
+    };
+    builder
         .build()
         .map_err(|cause| Error::invalid(format_args!("cannot set up TLS: {}", with_causes(&cause))))
 }
@@ -193,6 +177,12 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -
     attempt
         .retry(BACK_OFF)
         .when(|error| error.kind() == ErrorKind::Unreachable)
+        .adjust(|error, delay| {
+            let asked = error.retry_after().unwrap_or_default();
+            delay
+                .filter(|_| asked <= MAX_RETRY_AFTER)
+                .map(|delay| delay.max(asked))
+        })
         .notify(|error, _| tracing::debug!(%error, "trying again"))
         .await
 }
@@ -210,14 +200,41 @@ pub(crate) async fn successful(response: Response) -> Result<Response> {
         }
         _ => ErrorKind::Invalid,
     };
+    let wait = response
+        .headers()
+        .get(RETRY_AFTER)
+        .filter(|_| kind == ErrorKind::Unreachable);
+    let wait = wait.and_then(|value| retry_after(value.to_str().ok()?, jiff::Timestamp::now()));
     let body = body(response, MAX_ERROR_BYTES, None)
         .await
         .unwrap_or_default();
     let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-    Err(match body["errors"][0]["message"].as_str() {
-        Some(message) => Error::new(kind, format_args!("HTTP {status} ({message})")),
-        None => Error::new(kind, format_args!("HTTP {status}")),
-    })
+    let said = body["errors"][0]["message"]
+        .as_str()
+        .map(|it| format!(" ({it})"));
+    let asked = wait.map(|it| format!(", and it asks us to wait {} s", it.as_secs()));
+    let detail = format!(
+        "HTTP {status}{}{}",
+        said.unwrap_or_default(),
+        asked.unwrap_or_default()
+    );
+    Err(Error::new(kind, detail)
+        .forbidden(status == StatusCode::FORBIDDEN)
+        .retrying_after(wait))
+}
+
+/// The header holds seconds or a date.
+fn retry_after(value: &str, now: jiff::Timestamp) -> Option<Duration> {
+    let until = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value);
+        date.ok()?.duration_since(now).try_into().ok()
+    };
+    value
+        .trim()
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until)
 }
 
 pub(crate) async fn body(
@@ -272,4 +289,20 @@ fn failed(cause: reqwest::Error) -> Error {
         ""
     };
     Error::new(ErrorKind::Unreachable, format_args!("{cause}{hint}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let seconds = |value| {
+            retry_after(value, "2030-01-01T00:00:00Z".parse().unwrap()).map(|it| it.as_secs())
+        };
+        assert_eq!(seconds("3"), Some(3));
+        assert_eq!(seconds("Tue, 01 Jan 2030 00:01:00 GMT"), Some(60));
+        assert_eq!(seconds("Mon, 31 Dec 2029 00:00:00 GMT"), None);
+        assert_eq!(seconds("-1"), None);
+    }
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use url::Url;
 use wasmgate_policy::address::host_of;
 
-use super::credentials::Credential;
+use crate::credentials::Credential;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::MIB;
 use crate::net::{self, HostRoute, SILENCE_TIMEOUT, Transport};
@@ -30,7 +30,7 @@ pub(super) enum Challenge {
     },
 }
 
-/// Recent `Authorization` values, by host, repository and action.
+/// Recent `Authorization` values, by whose they are, host, repository and action.
 #[derive(Default)]
 pub(crate) struct Authorizations(Mutex<HashMap<String, (HeaderValue, Instant)>>);
 
@@ -180,6 +180,7 @@ async fn token(
                 kind,
                 format_args!("the token service at {host} answered {}", error.detail()),
             )
+            .retrying_after(error.retry_after())
         })?;
     serde_json::from_slice::<Answer>(&net::body(response, MIB, None).await?)
         .ok()

@@ -4,11 +4,11 @@
 //! cache here has a bound, and credentials can change while we run.
 
 mod auth;
-mod credentials;
+mod index;
 pub(crate) mod manifest;
 mod push;
+mod throttle;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,8 @@ use wasmgate_policy::address::Reference;
 pub(crate) use self::auth::Authorizations;
 use self::auth::Challenge;
 use self::manifest::{ACCEPTED, Descriptor, Manifest};
+pub(crate) use self::throttle::Throttles;
+use crate::credentials::{Credential, Credentials, Found, Keyring};
 use crate::digest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::MIB;
@@ -35,7 +37,10 @@ pub(crate) struct Repository<'a> {
     pub(crate) reference: &'a Reference,
     pub(crate) transport: Arc<Transport>,
     pub(crate) grants: &'a Authorizations,
-    pub(crate) docker_config_dir: Option<&'a Path>,
+    pub(crate) throttles: &'a Throttles,
+    pub(crate) credentials: &'a Credentials,
+    /// A Pod's own credentials, and the name that keeps what they obtain apart from others'.
+    pub(crate) lent: Option<&'a (Keyring, String)>,
     /// `pull` or `pull,push`.
     pub(crate) actions: &'static str,
 }
@@ -46,6 +51,8 @@ struct ApiCall<'a> {
     /// Relative to `/v2/<repository>/`, or absolute where the registry gave the address.
     target: &'a str,
     patience: Duration,
+    /// Artifactory answers 403 for what is not there, so that says nothing about the credentials.
+    may_be_absent: bool,
     finish: &'a (dyn Fn(RequestBuilder) -> RequestBuilder + Sync),
 }
 
@@ -55,6 +62,7 @@ impl<'a> ApiCall<'a> {
             method,
             target,
             patience: SILENCE_TIMEOUT,
+            may_be_absent: false,
             finish: &|request| request,
         }
     }
@@ -70,18 +78,31 @@ impl<'a> ApiCall<'a> {
 impl Repository<'_> {
     /// `version` is a tag, or a digest that the answer is checked against.
     pub(crate) async fn manifest(&self, version: &str) -> Result<Manifest> {
-        self.manifest_within(version, MAX_MANIFEST_BYTES).await
+        self.manifest_within(version, MAX_MANIFEST_BYTES, false)
+            .await
     }
 
-    async fn manifest_within(&self, version: &str, limit: u64) -> Result<Manifest> {
+    /// The manifest under a tag that most images do not have.
+    pub(crate) async fn optional_manifest(&self, tag: &str) -> Result<Manifest> {
+        self.manifest_within(tag, MAX_MANIFEST_BYTES, true).await
+    }
+
+    async fn manifest_within(
+        &self,
+        version: &str,
+        limit: u64,
+        may_be_absent: bool,
+    ) -> Result<Manifest> {
         let by_digest = version.contains(':');
         if by_digest {
             digest::validate(version)?;
         }
         let target = format!("manifests/{version}");
-        let bytes = self
-            .download(&ApiCall::for_manifest(Method::GET, &target), limit, None)
-            .await?;
+        let call = ApiCall {
+            may_be_absent,
+            ..ApiCall::for_manifest(Method::GET, &target)
+        };
+        let bytes = self.download(&call, limit, None).await?;
         let mut manifest = Manifest::parse(bytes)?;
         if by_digest {
             digest::check(version, &manifest.bytes)?;
@@ -94,7 +115,7 @@ impl Repository<'_> {
     pub(crate) async fn child(&self, entry: &Descriptor) -> Result<Manifest> {
         digest::validate(&entry.digest)?;
         let limit = entry.size.unwrap_or(u64::MAX).min(MAX_MANIFEST_BYTES);
-        self.manifest_within(&entry.digest, limit).await
+        self.manifest_within(&entry.digest, limit, false).await
     }
 
     /// Asks with HEAD, which does not count against Docker Hub's pull limit.
@@ -148,7 +169,11 @@ impl Repository<'_> {
         let mut target = format!("referrers/{digest}");
         for number in 0..MAX_REFERRER_PAGES {
             let page = retry(|| async {
-                let response = match self.call(&ApiCall::new(Method::GET, &target)).await {
+                let call = ApiCall {
+                    may_be_absent: true,
+                    ..ApiCall::new(Method::GET, &target)
+                };
+                let response = match self.call(&call).await {
                     // Registries without the API refuse it in many ways, 401 and 403 among them.
                     Err(error) if number == 0 && !error.is_transient() => {
                         return Ok((Vec::new(), None));
@@ -189,14 +214,35 @@ impl Repository<'_> {
         retry(|| async { net::body(self.call(call).await?, limit, download).await }).await
     }
 
-    /// Sends a request, answering a challenge if one comes. Anything but success is an error.
+    /// What the registry said, while the wait that it asked for lasts.
+    pub(crate) fn throttle(&self) -> Option<Error> {
+        self.throttles.get(&self.account())
+    }
+
+    /// Whose credentials, and which host.
+    fn account(&self) -> String {
+        format!(
+            "{} {}",
+            self.lent.map_or("", |it| &it.1),
+            self.reference.host
+        )
+    }
+
+    /// Sends a request, unless the registry has asked us to wait. Anything but success is an error.
     async fn call(&self, call: &ApiCall<'_>) -> Result<Response> {
-        let host = &self.reference.host;
+        if let Some(error) = self.throttle() {
+            return Err(error);
+        }
+        let outcome = self.call_with_credentials(call).await;
+        outcome.inspect_err(|error| self.throttles.note(self.account(), error))
+    }
+
+    async fn call_with_credentials(&self, call: &ApiCall<'_>) -> Result<Response> {
         let scope = format!("repository:{}:{}", self.reference.repository, self.actions);
-        let key = format!("{host} {scope}");
-        let mut grant = self.grants.get(&key);
+        let key = format!("{} {scope}", self.account());
+        let grant = self.grants.get(&key);
         let mut response = self.send(call, grant.as_ref()).await?;
-        if response.status() == StatusCode::FORBIDDEN && grant.take().is_some() {
+        if response.status() == StatusCode::FORBIDDEN && grant.is_some() && !call.may_be_absent {
             // The credentials may have been replaced, and only an anonymous call draws a challenge.
             self.grants.set(&key, None);
             response = self.send(call, None).await?;
@@ -207,35 +253,64 @@ impl Repository<'_> {
         let Some(challenge) = Challenge::of(response.headers()).filter(|_| challenged) else {
             return net::successful(response).await;
         };
-        let credential = credentials::find(self.docker_config_dir, host).await;
-        let answered = async {
-            let grant = challenge
-                .answer(&self.transport, self.route(), &scope, credential.as_ref())
-                .await?;
-            if grant.is_some() {
-                response = self.send(call, grant.as_ref()).await?;
-            }
-            let refused = matches!(
-                response.status(),
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-            );
-            if !refused {
-                self.grants.set(&key, grant);
-            }
-            net::successful(response).await
+        let found = (self.credentials)
+            .find(self.lent.map(|it| &it.0), self.reference)
+            .await;
+        let candidates = match found.credentials.is_empty() {
+            true => vec![None],
+            false => found
+                .credentials
+                .iter()
+                .map(Some)
+                .collect::<Vec<Option<&Credential>>>(),
         };
-        answered
-            .await
-            .map_err(|error| match (error.kind(), &credential) {
-                (kind @ ErrorKind::NotAuthorised, None) => Error::new(
-                    kind,
-                    format_args!(
-                        "{}; Docker's config.json has no credentials for {host}",
-                        error.detail()
-                    ),
-                ),
-                _ => error,
-            })
+        let mut refusals = Vec::new();
+        for credential in &candidates {
+            let answered = async {
+                let grant = challenge
+                    .answer(&self.transport, self.route(), &scope, *credential)
+                    .await?;
+                let Some(grant) = grant else {
+                    return Err(Error::new(
+                        ErrorKind::NotAuthorised,
+                        "HTTP 401 Unauthorized",
+                    ));
+                };
+                let response = self.send(call, Some(&grant)).await?;
+                // Some registries answer 404 to credentials that are another team's.
+                let status = response.status();
+                if status.is_success() || (status == StatusCode::NOT_FOUND && candidates.len() == 1)
+                {
+                    self.grants.set(&key, Some(grant));
+                }
+                net::successful(response).await
+            };
+            match answered.await {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotAuthorised | ErrorKind::NotFound) =>
+                {
+                    refusals.push(error)
+                }
+                outcome => return outcome,
+            }
+        }
+        // Credentials that got as far as "not there" say more than those that were refused.
+        refusals.sort_by_key(|it| (it.kind() != ErrorKind::NotFound, !it.is_forbidden()));
+        Err(self.explained(refusals.swap_remove(0), &found))
+    }
+
+    fn explained(&self, refusal: Error, found: &Found) -> Error {
+        if refusal.kind() != ErrorKind::NotAuthorised {
+            return refusal;
+        }
+        let Reference {
+            host, repository, ..
+        } = self.reference;
+        let lack = (found.credentials.is_empty())
+            .then(|| format!("there are no credentials for {host}/{repository}"));
+        lack.iter()
+            .chain(&found.failures)
+            .fold(refusal, Error::noting)
     }
 
     async fn send(&self, call: &ApiCall<'_>, grant: Option<&HeaderValue>) -> Result<Response> {

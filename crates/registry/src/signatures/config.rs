@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::OwnTrust;
 use super::signer::{Party, Signer};
 use crate::error::{Error, Result};
 use crate::files;
@@ -15,6 +16,7 @@ pub struct VerificationConfig {
     pub(super) all_of: Vec<Signer>,
     pub(super) any_of: Vec<Signer>,
     pub(super) minimum_matches: usize,
+    pub(super) trust: OwnTrust,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +75,15 @@ impl VerificationConfig {
         Self::new(signers, Vec::new(), 0)
     }
 
+    /// Demands a signature from one of these, under a trust root with these changes.
+    pub fn any_of(mut signers: Vec<Signer>, trust: OwnTrust) -> Result<Self> {
+        let config = match signers.len() {
+            0 | 1 => Self::all_of(std::mem::take(&mut signers)),
+            _ => Self::new(Vec::new(), signers, 1),
+        };
+        Ok(Self { trust, ..config? })
+    }
+
     /// Reads a `verification-config.yml`.
     pub fn read(path: &Path) -> Result<Self> {
         Self::from_file(files::read_config(path)?).map_err(|error| error.about(path.display()))
@@ -109,6 +120,7 @@ impl VerificationConfig {
             all_of,
             any_of,
             minimum_matches,
+            trust: OwnTrust::default(),
         })
     }
 }

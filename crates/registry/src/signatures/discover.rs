@@ -1,25 +1,30 @@
-//! Finding an image's signatures, wherever any version of cosign puts them.
+//! Finding an image's signatures and attestations, wherever any version of cosign puts them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 
-use super::signature::{RawSignature, SIGNATURE_PREDICATE};
+use super::{Claim, RawSignature};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::MIB;
 use crate::oci::Repository;
 use crate::oci::manifest::{Descriptor, Manifest};
 
 const LEGACY_LAYER: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+const ENVELOPE_LAYER: &str = "application/vnd.dsse.envelope.v1+json";
 const LEGACY_ARTIFACT: &str = "application/vnd.dev.cosign.artifact.sig.v1+json";
 const BUNDLE_PREFIX: &str = "application/vnd.dev.sigstore.bundle";
 /// What cosign writes into the fallback tag's index in place of the bundle's type.
 const EMPTY_ARTIFACT: &str = "application/vnd.oci.empty.v1+json";
-const PREDICATE_ANNOTATION: &str = "dev.sigstore.bundle.predicateType";
+/// On a bundle's manifest, and on a layer under the `.att` tag.
+const PREDICATE_ANNOTATIONS: [&str; 2] = ["dev.sigstore.bundle.predicateType", "predicateType"];
+const CREATED_ANNOTATION: &str = "org.opencontainers.image.created";
 
 const MAX_SIGNATURES: usize = 256;
-const MAX_SIGNATURE_BYTES: u64 = MIB;
-const MAX_TOTAL_BYTES: u64 = 4 * MIB;
+/// The bytes of one, and of all.
+const SIGNATURE_LIMITS: [u64; 2] = [MIB, 4 * MIB];
+/// For one, and for all of one type. A bill of materials can be large.
+const MAX_ATTESTATION_BYTES: u64 = 16 * MIB;
 const PARALLEL_FETCHES: usize = 8;
 
 /// What was found, and what stood in the way of finding more.
@@ -31,13 +36,27 @@ pub(crate) struct Signatures {
 }
 
 pub(crate) async fn discover(repository: &Repository<'_>, digest: &str) -> Signatures {
+    claims(repository, digest, Claim::Image, "").await
+}
+
+/// Whatever may make this claim, the newest first.
+pub(super) async fn claims(
+    repository: &Repository<'_>,
+    digest: &str,
+    claim: Claim<'_>,
+    tag_prefix: &str,
+) -> Signatures {
     let mut obstacles = Vec::new();
-    let manifests = carriers(repository, digest, &mut obstacles).await;
+    let manifests = carriers(repository, digest, claim, tag_prefix, &mut obstacles).await;
     let layers = manifests
         .into_iter()
         .flat_map(|manifest| manifest.layers)
-        .filter(is_signature_layer);
-    let layers = newest(layers.collect(), &mut obstacles);
+        .filter(|layer| may_make(claim, layer));
+    let limits = match claim {
+        Claim::Image => SIGNATURE_LIMITS,
+        Claim::Attestation(_) => [MAX_ATTESTATION_BYTES; 2],
+    };
+    let layers = newest(layers.collect(), limits, &mut obstacles);
 
     // Signatures by different keys usually share one payload.
     let key = |layer: &Descriptor| (layer.digest.clone(), layer.size.unwrap_or(0));
@@ -54,8 +73,8 @@ pub(crate) async fn discover(repository: &Repository<'_>, digest: &str) -> Signa
     let mut raw = Vec::new();
     for layer in &layers {
         match blobs.get(&key(layer)) {
-            Some(Ok(blob)) if layer.media_type == LEGACY_LAYER => {
-                raw.push(RawSignature::legacy(layer, blob))
+            Some(Ok(blob)) if !layer.media_type.starts_with(BUNDLE_PREFIX) => {
+                raw.push(RawSignature::legacy(layer, blob, claim))
             }
             Some(Ok(blob)) => raw.push(RawSignature::bundle(blob)),
             Some(Err(error)) => obstacles.push(error.clone()),
@@ -67,49 +86,76 @@ pub(crate) async fn discover(repository: &Repository<'_>, digest: &str) -> Signa
 
 pub(crate) async fn manifests(repository: &Repository<'_>, digest: &str) -> Result<Vec<Manifest>> {
     let mut obstacles = Vec::new();
-    let manifests = carriers(repository, digest, &mut obstacles).await;
-    match obstacles.pop() {
+    let manifests = carriers(repository, digest, Claim::Image, "", &mut obstacles).await;
+    match obstacles
+        .into_iter()
+        .rfind(|it| it.kind() != ErrorKind::NotFound)
+    {
         Some(obstacle) if manifests.is_empty() => Err(obstacle),
         _ => Ok(manifests),
     }
 }
 
-/// The manifests whose layers are signatures.
+/// The manifests whose layers may make the claim, the oldest first.
 async fn carriers(
     repository: &Repository<'_>,
     digest: &str,
+    claim: Claim<'_>,
+    tag_prefix: &str,
     obstacles: &mut Vec<Error>,
 ) -> Vec<Manifest> {
     let fallback_tag = digest.replace(':', "-");
-    let legacy_tag = format!("{fallback_tag}.sig");
+    let legacy_tag = format!(
+        "{tag_prefix}{fallback_tag}.{}",
+        if claim == Claim::Image { "sig" } else { "att" }
+    );
     // The fallback tag is read even where the API exists, as copying an image can leave both.
     let (legacy, (mut entries, cut_short), fallback) = futures::join!(
-        repository.manifest(&legacy_tag),
+        repository.optional_manifest(&legacy_tag),
         repository.referrers(digest),
-        repository.manifest(&fallback_tag),
+        repository.optional_manifest(&fallback_tag),
     );
     obstacles.extend(cut_short);
+    let [legacy, fallback] =
+        [legacy, fallback].map(|outcome| absent_if_forbidden(outcome, obstacles));
     entries.extend(
         present(fallback, obstacles)
             .into_iter()
             .flat_map(|index| index.entries),
     );
     let mut seen = BTreeSet::new();
-    entries.retain(|entry| may_be_signature(entry) && seen.insert(entry.digest.clone()));
+    entries.retain(|entry| may_carry(claim, entry) && seen.insert(entry.digest.clone()));
 
-    let fetched: Vec<_> = futures::stream::iter(newest(entries, obstacles))
+    let fetched: Vec<_> = futures::stream::iter(newest(entries, SIGNATURE_LIMITS, obstacles))
         .map(|entry| async move { repository.child(&entry).await })
         .buffered(PARALLEL_FETCHES)
         .collect()
         .await;
-    std::iter::once(legacy)
-        .chain(fetched)
+    let mut manifests: Vec<_> = std::iter::once(legacy)
+        .chain(fetched.into_iter().rev())
         .filter_map(|manifest| present(manifest, obstacles))
         .filter(|manifest| {
-            !is_attestation(manifest.annotations.as_ref())
-                && manifest.layers.iter().any(is_signature_layer)
+            !disclaims(claim, manifest.annotations.as_ref())
+                && manifest.layers.iter().any(|layer| may_make(claim, layer))
         })
-        .collect()
+        .collect();
+    manifests.sort_by_cached_key(|it| it.annotations.as_ref()?.get(CREATED_ANNOTATION).cloned());
+    manifests
+}
+
+/// Artifactory answers 403 for a tag that does not exist. In case this one meant it, that is noted.
+fn absent_if_forbidden(outcome: Result<Manifest>, obstacles: &mut Vec<Error>) -> Result<Manifest> {
+    outcome.map_err(|error| match error.is_forbidden() {
+        true => {
+            let absent = Error::new(
+                ErrorKind::NotFound,
+                "HTTP 403 for one of their tags was taken to mean that it does not exist",
+            );
+            obstacles.push(absent.clone());
+            absent
+        }
+        false => error,
+    })
 }
 
 fn present<T>(outcome: Result<T>, obstacles: &mut Vec<Error>) -> Option<T> {
@@ -122,13 +168,14 @@ fn present<T>(outcome: Result<T>, obstacles: &mut Vec<Error>) -> Option<T> {
 }
 
 /// As many as the limits allow, by their declared size, to which each download is then held.
-fn newest(descriptors: Vec<Descriptor>, obstacles: &mut Vec<Error>) -> Vec<Descriptor> {
+fn newest(
+    descriptors: Vec<Descriptor>,
+    [largest, mut room]: [u64; 2],
+    obstacles: &mut Vec<Error>,
+) -> Vec<Descriptor> {
     let listed = descriptors.len();
-    let mut room = MAX_TOTAL_BYTES;
     let fits = |descriptor: &Descriptor| {
-        let size = descriptor
-            .size
-            .filter(|size| *size <= room.min(MAX_SIGNATURE_BYTES));
+        let size = descriptor.size.filter(|size| *size <= room.min(largest));
         size.inspect(|size| room -= size).is_some()
     };
     // New signatures are appended.
@@ -147,18 +194,26 @@ fn newest(descriptors: Vec<Descriptor>, obstacles: &mut Vec<Error>) -> Vec<Descr
     kept
 }
 
-fn may_be_signature(entry: &Descriptor) -> bool {
+fn may_carry(claim: Claim<'_>, entry: &Descriptor) -> bool {
     let kind = entry.artifact_type.as_deref().unwrap_or_default();
     (kind.starts_with(BUNDLE_PREFIX) || matches!(kind, "" | EMPTY_ARTIFACT | LEGACY_ARTIFACT))
-        && !is_attestation(entry.annotations.as_ref())
+        && !disclaims(claim, entry.annotations.as_ref())
 }
 
-/// Saves downloading large attestations. The signed predicate type is checked later.
-fn is_attestation(annotations: Option<&BTreeMap<String, String>>) -> bool {
-    let predicate = annotations.and_then(|annotations| annotations.get(PREDICATE_ANNOTATION));
-    predicate.is_some_and(|predicate| predicate != SIGNATURE_PREDICATE)
+/// Saves downloading what says that it is of another type. The signed type is checked later.
+fn disclaims(claim: Claim<'_>, annotations: Option<&BTreeMap<String, String>>) -> bool {
+    let stated = PREDICATE_ANNOTATIONS
+        .iter()
+        .find_map(|name| annotations?.get(*name));
+    stated.is_some_and(|it| Claim::attestation(it).predicate_type() != claim.predicate_type())
 }
 
-fn is_signature_layer(layer: &Descriptor) -> bool {
-    layer.media_type == LEGACY_LAYER || layer.media_type.starts_with(BUNDLE_PREFIX)
+fn may_make(claim: Claim<'_>, layer: &Descriptor) -> bool {
+    let legacy = if claim == Claim::Image {
+        LEGACY_LAYER
+    } else {
+        ENVELOPE_LAYER
+    };
+    (layer.media_type == legacy || layer.media_type.starts_with(BUNDLE_PREFIX))
+        && !disclaims(claim, layer.annotations.as_ref())
 }

@@ -1,7 +1,10 @@
 //! Deciding whether a digest carries the signatures that a config demands.
 
+mod claim;
 mod config;
 mod discover;
+mod images;
+mod own_trust;
 mod signature;
 mod signer;
 mod trust;
@@ -9,23 +12,30 @@ mod trust;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde_json::Value;
+
+pub(crate) use self::claim::Claim;
 pub use self::config::VerificationConfig;
 pub(crate) use self::discover::{Signatures, discover, manifests};
+pub use self::images::SignaturePlace;
+pub use self::own_trust::OwnTrust;
 pub(crate) use self::signature::RawSignature;
 use self::signature::Signature;
-pub use self::signer::Signer;
 use self::signer::{Claims, Identity, Key, Party};
+pub use self::signer::{IdentityPattern, Signer};
 pub(crate) use self::trust::{Trust, TrustRoot};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::blocking;
 
-/// `trust_root` is only called when keys alone cannot settle the matter.
-pub(crate) async fn verify<F: Future<Output = Result<Arc<TrustRoot>>>>(
+/// Gives each statement that has all the signatures that the config demands, which for an image's
+/// own is one null. `usual_root` is only awaited when keys alone cannot settle the matter.
+pub(crate) async fn verify(
     digest: &str,
+    claim: Claim<'_>,
     found: &Signatures,
     config: &VerificationConfig,
-    trust_root: impl FnOnce() -> F,
-) -> Result<()> {
+    usual_root: impl Future<Output = Result<Arc<TrustRoot>>>,
+) -> Result<Vec<Value>> {
     let mut signatures = Vec::new();
     let mut ignored: BTreeSet<String> = found
         .obstacles
@@ -33,26 +43,32 @@ pub(crate) async fn verify<F: Future<Output = Result<Arc<TrustRoot>>>>(
         .map(|error| error.detail().to_owned())
         .collect();
     for raw in &found.raw {
-        match raw.read(digest) {
+        match raw.read(digest, claim) {
             Ok(signature) => signatures.push(signature),
             Err(reason) => drop(ignored.insert(reason)),
         }
     }
     let outcome = if signatures.is_empty() {
         let notes: String = ignored.iter().map(|reason| format!("; {reason}")).collect();
-        Err(Error::new(
-            ErrorKind::Unsigned,
-            format_args!("nothing signs {digest}{notes}"),
-        ))
+        Err(match claim {
+            Claim::Image => Error::new(
+                ErrorKind::Unsigned,
+                format_args!("nothing signs {digest}{notes}"),
+            ),
+            Claim::Attestation(kind) => Error::new(
+                ErrorKind::Unattested,
+                format_args!("nothing of the type {kind} is about {digest}{notes}"),
+            ),
+        })
     } else {
         let case = Arc::new((signatures, config.clone()));
         let decide = |root: Option<Arc<TrustRoot>>| {
             let case = case.clone();
-            blocking(move || Evidence::new(&case.0, root.as_deref()).satisfies(&case.1))
+            blocking(move || vouched_for(&case.0, &case.1, root.as_deref()))
         };
         match decide(None).await {
             Err(error) if error.kind() == ErrorKind::NoTrustRoot => {
-                decide(Some(trust_root().await?)).await
+                decide(Some(root_for(config, usual_root).await?)).await
             }
             outcome => outcome,
         }
@@ -74,17 +90,70 @@ pub(crate) async fn verify<F: Future<Output = Result<Arc<TrustRoot>>>>(
     })
 }
 
+async fn root_for(
+    config: &VerificationConfig,
+    usual: impl Future<Output = Result<Arc<TrustRoot>>>,
+) -> Result<Arc<TrustRoot>> {
+    if config.trust == OwnTrust::default() {
+        return usual.await;
+    }
+    let mut signers = config.all_of.iter().chain(&config.any_of);
+    let usual = match config
+        .trust
+        .is_whole(signers.any(|it| matches!(it.party, Party::Keyless(_))))
+    {
+        true => None,
+        false => Some(usual.await?),
+    };
+    let own = config.trust.clone();
+    blocking(move || own.root(usual.as_deref()).map(Arc::new)).await
+}
+
+/// Each statement is judged by its own signatures, so that one signer's word never lends weight to another's.
+fn vouched_for(
+    signatures: &[Signature],
+    config: &VerificationConfig,
+    root: Option<&TrustRoot>,
+) -> Result<Vec<Value>> {
+    let mut groups: Vec<Vec<&Signature>> = Vec::new();
+    for signature in signatures {
+        match groups
+            .iter_mut()
+            .find(|it| it[0].statement == signature.statement)
+        {
+            Some(group) => group.push(signature),
+            None => groups.push(vec![signature]),
+        }
+    }
+    let (mut statements, mut refusals) = (Vec::new(), Vec::new());
+    for group in &groups {
+        match Evidence::new(group, root).satisfies(config) {
+            Ok(()) => statements.push(group[0].statement.clone()),
+            Err(error) if error.kind() == ErrorKind::NoTrustRoot => return Err(error),
+            Err(error) => refusals.push(error),
+        }
+    }
+    match refusals
+        .into_iter()
+        .min_by_key(|it| it.kind() == ErrorKind::WrongSigner)
+    {
+        Some(nearest) if statements.is_empty() => Err(nearest),
+        _ => Ok(statements),
+    }
+}
+
 struct Evidence<'a> {
-    signatures: &'a [Signature],
+    signatures: &'a [&'a Signature],
     root: Option<&'a TrustRoot>,
     /// Each keyless signature with its holder, or the reason why it is not trusted.
     certified: Vec<(&'a Signature, std::result::Result<Claims, String>)>,
 }
 
 impl<'a> Evidence<'a> {
-    fn new(signatures: &'a [Signature], root: Option<&'a TrustRoot>) -> Self {
+    fn new(signatures: &'a [&'a Signature], root: Option<&'a TrustRoot>) -> Self {
         let keyless = signatures
             .iter()
+            .copied()
             .filter(|signature| signature.has_certificate);
         let certify = |signature| Some((signature, root?.certified(signature).map(Claims::from)));
         Self {
@@ -171,6 +240,7 @@ impl<'a> Evidence<'a> {
         };
         self.signatures
             .iter()
+            .copied()
             .filter(|signature| signature.is_by(&key.der))
             .map(check)
             .collect()

@@ -9,10 +9,10 @@ use sigstore_verify::types::{
     Artifact, Bundle, DerPublicKey, DsseEnvelope, Sha256Hash, SignatureBytes,
 };
 
+use super::Claim;
 use crate::oci::manifest::Descriptor;
 use crate::pem;
 
-pub(super) const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 const STATEMENT_TYPE: &str = "application/vnd.in-toto+json";
 const LEGACY_PAYLOAD_TYPE: &str = "cosign container image signature";
 
@@ -21,7 +21,11 @@ const LEGACY_PAYLOAD_TYPE: &str = "cosign container image signature";
 #[serde(tag = "format", rename_all = "camelCase")]
 pub(crate) enum RawSignature {
     Legacy(Legacy),
-    Bundle { json: String },
+    /// An attestation under the `.att` tag. Its payload is a DSSE envelope, signature included.
+    Envelope(Legacy),
+    Bundle {
+        json: String,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,6 +43,8 @@ pub(super) struct Signature {
     message: Vec<u8>,
     value: SignatureBytes,
     pub(super) annotations: Map<String, Value>,
+    /// Null unless it is an attestation.
+    pub(super) statement: Value,
     /// The SHA-256 that `bundle` is about.
     artifact: Sha256Hash,
     pub(super) has_certificate: bool,
@@ -47,7 +53,7 @@ pub(super) struct Signature {
 }
 
 impl RawSignature {
-    pub(super) fn legacy(layer: &Descriptor, payload: &[u8]) -> Self {
+    pub(super) fn legacy(layer: &Descriptor, payload: &[u8], claim: Claim<'_>) -> Self {
         let text = |name| layer.annotation(name).cloned().unwrap_or_default();
         let leaf = text("dev.sigstore.cosign/certificate");
         let chain = if leaf.is_empty() {
@@ -55,7 +61,12 @@ impl RawSignature {
         } else {
             text("dev.sigstore.cosign/chain")
         };
-        Self::Legacy(Legacy {
+        let form = if claim == Claim::Image {
+            Self::Legacy
+        } else {
+            Self::Envelope
+        };
+        form(Legacy {
             payload: String::from_utf8_lossy(payload).into_owned(),
             signature: text("dev.cosignproject.cosign/signature"),
             certificates: leaf + &chain,
@@ -69,11 +80,24 @@ impl RawSignature {
         }
     }
 
-    /// Fails, with the reason, unless this is a signature about `digest`.
-    pub(super) fn read(&self, digest: &str) -> Result<Signature, String> {
+    /// Fails, with the reason, unless this makes that claim about `digest`.
+    pub(super) fn read(&self, digest: &str, claim: Claim<'_>) -> Result<Signature, String> {
         match self {
-            Self::Legacy(legacy) => legacy.read(digest),
-            Self::Bundle { json } => read_bundle(json, digest),
+            Self::Legacy(legacy) if claim == Claim::Image => legacy.read(digest),
+            Self::Legacy(_) => Err("one is a signature".into()),
+            Self::Envelope(legacy) => {
+                let json: Value = serde_json::from_str(&legacy.payload).map_err(malformed)?;
+                let envelope = DsseEnvelope::deserialize(&json).map_err(malformed)?;
+                let bundle = legacy.to_bundle("dsseEnvelope", json);
+                read_envelope(
+                    envelope,
+                    digest,
+                    claim,
+                    !legacy.certificates.is_empty(),
+                    bundle,
+                )
+            }
+            Self::Bundle { json } => read_bundle(json, digest, claim),
         }
     }
 }
@@ -87,18 +111,24 @@ impl Legacy {
         if payload["critical"]["image"]["docker-manifest-digest"] != digest {
             return Err(for_another_digest());
         }
+        let artifact = sigstore_verify::crypto::sha256(self.payload.as_bytes());
+        let content = json!({
+            "messageDigest": {"algorithm": "SHA2_256", "digest": artifact.to_base64()},
+            "signature": self.signature.trim(),
+        });
         Ok(Signature {
+            statement: Value::Null,
             message: self.payload.clone().into_bytes(),
             value: SignatureBytes::from_base64(self.signature.trim()).map_err(malformed)?,
             annotations: payload["optional"].as_object().cloned().unwrap_or_default(),
-            artifact: sigstore_verify::crypto::sha256(self.payload.as_bytes()),
+            artifact,
             has_certificate: !self.certificates.is_empty(),
-            bundle: self.to_bundle(),
+            bundle: self.to_bundle("messageSignature", content),
         })
     }
 
     /// A legacy signature has the same parts as a version 0.1 bundle, so one verifier checks both.
-    fn to_bundle(&self) -> Result<Bundle, String> {
+    fn to_bundle(&self, field: &str, content: Value) -> Result<Bundle, String> {
         let entry = self
             .log_entry
             .as_deref()
@@ -117,28 +147,34 @@ impl Legacy {
         } else {
             json!({"x509CertificateChain": {"certificates": certificates}})
         };
+        let body = STANDARD
+            .decode(logged["body"].as_str().unwrap_or_default())
+            .map_err(malformed)?;
+        let body: Value = serde_json::from_slice(&body).map_err(malformed)?;
+        if body["kind"] == "intoto" && body["apiVersion"] == "0.0.1" {
+            return Err(
+                "its log entry is of the old kind intoto 0.0.1; attest again with a newer cosign"
+                    .into(),
+            );
+        }
         material["tlogEntries"] = json!([{
             "logIndex": logged["logIndex"].to_string(),
             "logId": {"keyId": STANDARD.encode(log_id)},
-            "kindVersion": {"kind": "hashedrekord", "version": "0.0.1"},
+            "kindVersion": {"kind": body["kind"], "version": body["apiVersion"]},
             "integratedTime": logged["integratedTime"].to_string(),
             "inclusionPromise": {"signedEntryTimestamp": entry["SignedEntryTimestamp"]},
             "canonicalizedBody": logged["body"],
         }]);
-        let payload_hash = sigstore_verify::crypto::sha256(self.payload.as_bytes());
         let bundle = json!({
             "mediaType": "application/vnd.dev.sigstore.bundle+json;version=0.1",
             "verificationMaterial": material,
-            "messageSignature": {
-                "messageDigest": {"algorithm": "SHA2_256", "digest": payload_hash.to_base64()},
-                "signature": self.signature.trim(),
-            },
+            field: content,
         });
         Bundle::from_json(&bundle.to_string()).map_err(malformed)
     }
 }
 
-fn read_bundle(json: &str, digest: &str) -> Result<Signature, String> {
+fn read_bundle(json: &str, digest: &str, claim: Claim<'_>) -> Result<Signature, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Outline {
@@ -147,13 +183,34 @@ fn read_bundle(json: &str, digest: &str) -> Result<Signature, String> {
     }
 
     let outline: Outline = serde_json::from_str(json).map_err(malformed)?;
-    let envelope = outline.dsse_envelope;
+    let has_certificate = !outline.verification_material.contains_key("publicKey");
+    let bundle = Bundle::from_json(json).map_err(malformed);
+    read_envelope(
+        outline.dsse_envelope,
+        digest,
+        claim,
+        has_certificate,
+        bundle,
+    )
+}
+
+fn read_envelope(
+    envelope: DsseEnvelope,
+    digest: &str,
+    claim: Claim<'_>,
+    has_certificate: bool,
+    bundle: Result<Bundle, String>,
+) -> Result<Signature, String> {
     let statement: Value =
         serde_json::from_slice(envelope.payload.as_bytes()).map_err(malformed)?;
     // A scan report signed with the same key says nothing about approval.
-    if envelope.payload_type != STATEMENT_TYPE || statement["predicateType"] != SIGNATURE_PREDICATE
+    if envelope.payload_type != STATEMENT_TYPE
+        || statement["predicateType"] != claim.predicate_type()
     {
-        return Err("one is an attestation".into());
+        return Err(match claim {
+            Claim::Image => "one is an attestation".into(),
+            Claim::Attestation(_) => format!("one is of the type {}", statement["predicateType"]),
+        });
     }
     let digits = digest
         .strip_prefix("sha256:")
@@ -174,8 +231,13 @@ fn read_bundle(json: &str, digest: &str) -> Result<Signature, String> {
             .cloned()
             .unwrap_or_default(),
         artifact: Sha256Hash::from_hex(digits).map_err(malformed)?,
-        has_certificate: !outline.verification_material.contains_key("publicKey"),
-        bundle: Bundle::from_json(json).map_err(malformed),
+        has_certificate,
+        bundle,
+        statement: if claim == Claim::Image {
+            Value::Null
+        } else {
+            statement
+        },
     })
 }
 

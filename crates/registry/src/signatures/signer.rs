@@ -5,7 +5,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use regex::{Regex, RegexBuilder};
 use rustls_pki_types::{CertificateDer, UnixTime};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sigstore_verify::crypto::{
     CertificateInfo, KeyAlgorithm, WEBPKI_VERIFICATION_ALGS, parse_certificate_info,
@@ -17,6 +19,14 @@ use crate::pem;
 
 const GITHUB_ISSUER: &str = "https://token.actions.githubusercontent.com";
 const GITHUB: &str = "https://github.com/";
+const EXTENSIONS: [[&str; 2]; 5] = [
+    ["githubWorkflowTrigger", "1.3.6.1.4.1.57264.1.2"],
+    ["githubWorkflowSha", "1.3.6.1.4.1.57264.1.3"],
+    ["githubWorkflowName", "1.3.6.1.4.1.57264.1.4"],
+    ["githubWorkflowRepository", "1.3.6.1.4.1.57264.1.5"],
+    ["githubWorkflowRef", "1.3.6.1.4.1.57264.1.6"],
+];
+const MAX_REGEX_BYTES: usize = 1 << 20;
 /// 1.3.6.1.5.5.7.3.3
 const CODE_SIGNING: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 3];
 
@@ -44,9 +54,37 @@ pub(super) struct Key {
 
 #[derive(Debug, Clone)]
 pub(super) enum Identity {
-    Exact { issuer: String, subject: String },
-    Prefix { issuer: String, prefix: String },
-    GithubActions { owner: String, repo: Option<String> },
+    Exact {
+        issuer: String,
+        subject: String,
+    },
+    Prefix {
+        issuer: String,
+        prefix: String,
+    },
+    GithubActions {
+        owner: String,
+        repo: Option<String>,
+    },
+    Pattern {
+        issuer: Regex,
+        subject: Regex,
+        extensions: Vec<(usize, String)>,
+    },
+}
+
+/// A keyless identity as cosign's flags give one. A regular expression wins over the plain text, and
+/// matches anywhere unless it is anchored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs, reason = "the parts named above")]
+pub struct IdentityPattern {
+    pub issuer: Option<String>,
+    pub issuer_regexp: Option<String>,
+    pub subject: Option<String>,
+    pub subject_regexp: Option<String>,
+    /// What the certificate must say of a GitHub run, by the name or the OID of each extension.
+    pub extensions: BTreeMap<String, String>,
 }
 
 /// What a verified certificate says about its holder.
@@ -56,6 +94,8 @@ pub(super) struct Claims {
     pub(super) subject: String,
     /// `owner/name` of the repository whose run asked for the certificate.
     pub(super) repository: Option<String>,
+    /// The value of each of `EXTENSIONS`.
+    extensions: [Option<String>; 5],
 }
 
 impl Signer {
@@ -137,6 +177,54 @@ impl Signer {
         })))
     }
 
+    /// The holder of a Fulcio certificate that fits.
+    pub fn keyless_pattern(pattern: &IdentityPattern) -> Result<Self> {
+        let compile = |name, regexp: &Option<String>, text: &Option<String>| {
+            let plain = || {
+                required(name, text.as_deref().unwrap_or_default())
+                    .map(|it| format!("^{}$", regex::escape(&it)))
+            };
+            let source = regexp
+                .clone()
+                .filter(|it| !it.is_empty())
+                .map_or_else(plain, Ok)?;
+            let built = RegexBuilder::new(&source)
+                .size_limit(MAX_REGEX_BYTES)
+                .build();
+            built.map_err(|cause| {
+                Error::invalid(format_args!("the {name} is no regular expression: {cause}"))
+            })
+        };
+        let extension = |(name, value): (&String, &String)| {
+            let known = EXTENSIONS.iter().position(|it| it.contains(&name.as_str()));
+            let unknown = || {
+                Error::invalid(format_args!(
+                    "{name:?} is not one of the extensions {}",
+                    EXTENSIONS.map(|it| it[0]).join(", ")
+                ))
+            };
+            Ok((known.ok_or_else(unknown)?, value.clone()))
+        };
+        Ok(Self::new(Party::Keyless(Identity::Pattern {
+            issuer: compile("issuer", &pattern.issuer_regexp, &pattern.issuer)?,
+            subject: compile("subject", &pattern.subject_regexp, &pattern.subject)?,
+            extensions: pattern
+                .extensions
+                .iter()
+                .map(extension)
+                .collect::<Result<_>>()?,
+        })))
+    }
+
+    /// Whether a signature by a key must also be in the transparency log.
+    #[must_use]
+    pub fn logged(mut self, needs_log_entry: bool) -> Self {
+        if let Party::Key(key) = &mut self.party {
+            key.needs_log_entry = needs_log_entry;
+        }
+        self
+    }
+
     /// Also demands these annotations in the signed payload.
     #[must_use]
     pub fn with_annotations(self, annotations: BTreeMap<String, String>) -> Self {
@@ -192,6 +280,15 @@ impl fmt::Display for Signer {
             Party::Keyless(Identity::Prefix { issuer, prefix }) => {
                 write!(f, "{prefix}* from {issuer}")
             }
+            Party::Keyless(Identity::Pattern {
+                issuer,
+                subject,
+                extensions,
+            }) => {
+                write!(f, "{subject} from {issuer}")?;
+                (extensions.iter())
+                    .try_for_each(|(at, value)| write!(f, " with {}={value}", EXTENSIONS[*at][0]))
+            }
             Party::Keyless(Identity::GithubActions { owner, repo }) => {
                 write!(
                     f,
@@ -211,6 +308,16 @@ impl Identity {
             }
             Self::Prefix { issuer, prefix } => {
                 claims.issuer == *issuer && claims.subject.starts_with(prefix)
+            }
+            Self::Pattern {
+                issuer,
+                subject,
+                extensions,
+            } => {
+                issuer.is_match(&claims.issuer)
+                    && subject.is_match(&claims.subject)
+                    && (extensions.iter())
+                        .all(|(at, value)| claims.extensions[*at].as_ref() == Some(value))
             }
             // The subject names the workflow, which anybody can call if it is reusable.
             Self::GithubActions { owner, repo } => {
@@ -235,7 +342,16 @@ impl From<CertificateInfo> for Claims {
             .source_repository_uri
             .as_deref()
             .and_then(|uri| uri.strip_prefix(GITHUB));
+        let run = &info.ci_claims.deprecated_github;
+        let extensions = [
+            &run.workflow_trigger,
+            &run.workflow_sha,
+            &run.workflow_name,
+            &run.workflow_repository,
+            &run.workflow_ref,
+        ];
         Self {
+            extensions: extensions.map(Clone::clone),
             repository: info
                 .ci_claims
                 .deprecated_github
@@ -318,8 +434,24 @@ mod tests {
             issuer: issuer.into(),
             subject: subject.into(),
             repository: repository.map(Into::into),
+            extensions: [None, None, None, repository.map(Into::into), None],
         };
         matches!(signer.unwrap().party, Party::Keyless(identity) if identity.matches(&claims))
+    }
+
+    #[test]
+    fn a_pattern_needs_all_its_parts() {
+        let pattern = |json| Signer::keyless_pattern(&serde_json::from_value(json).unwrap());
+        let ours = || {
+            pattern(
+                serde_json::json!({"issuer": "a.test", "subject_regexp": "@acme$", "extensions": {"githubWorkflowRepository": "acme/app"}}),
+            )
+        };
+        assert!(admits(ours(), "a.test", "ci@acme", Some("acme/app")));
+        assert!(!admits(ours(), "abtest", "ci@acme", Some("acme/app")));
+        assert!(!admits(ours(), "a.test", "ci@acme.evil", Some("acme/app")));
+        assert!(!admits(ours(), "a.test", "ci@acme", Some("evil/app")));
+        assert!(pattern(serde_json::json!({"issuer": "a.test", "subject_regexp": ""})).is_err());
     }
 
     #[test]

@@ -45,11 +45,13 @@ struct Attempt {
 
 pub(crate) struct TrustRoot {
     verifier: Verifier,
+    /// The JSON that it was made from.
+    pub(super) sections: Value,
     /// A private Sigstore may run without either kind of log, and then no entry can be demanded.
-    has_signature_log: bool,
-    has_certificate_log: bool,
+    pub(super) has_signature_log: bool,
+    pub(super) has_certificate_log: bool,
     /// A private authority need not embed timestamps, and Kubewarden never asks for them.
-    demands_certificate_timestamp: bool,
+    pub(super) demands_certificate_timestamp: bool,
 }
 
 impl Trust {
@@ -180,7 +182,7 @@ async fn fetch_public_root(transport: &Transport, cache_dir: Option<PathBuf>) ->
 
 impl TrustRoot {
     /// Leaves out each entry that we cannot use, so that a new key type breaks nothing else.
-    fn from_json(root: &Value) -> Result<Self> {
+    pub(super) fn from_json(root: &Value) -> Result<Self> {
         let entries = |section: &str| {
             root[section]
                 .as_array()
@@ -214,6 +216,7 @@ impl TrustRoot {
             verifier: verifier.ok_or_else(|| {
                 Error::invalid("trustedRoot names no usable certificate authority or log")
             })?,
+            sections: usable,
             has_signature_log: !entries("tlogs").is_empty(),
             has_certificate_log: !entries("ctlogs").is_empty(),
             demands_certificate_timestamp: false,

@@ -3,6 +3,7 @@
 use wasmgate_kubernetes::text;
 use wasmgate_policy::capability::{GET_SCHEMA, PATHS};
 use wasmgate_policy::host::HostError;
+use wasmgate_policy::verdict::Lookups;
 use wasmtime::Caller;
 
 use super::state::view;
@@ -33,9 +34,11 @@ pub(super) async fn call(
     super::state::check_output(payload.len())?;
 
     let reply = answer(state, [&binding, &namespace, &operation], payload).await?;
-    if let ("kubernetes", Err(error)) = (&*namespace, &reply) {
-        state.observed.lookups.add(error.into());
-    }
+    state.observed.lookups.add(match (&*namespace, &reply) {
+        ("kubernetes", Err(error)) => error.into(),
+        ("oci", Err(HostError::Unavailable(_))) => Lookups::RegistryDown,
+        _ => Lookups::Answered,
+    });
     Ok(reply.map_err(|error| error.to_string()))
 }
 
@@ -82,7 +85,9 @@ async fn answer(
     if !known.any(|known| known == (namespace, operation)) {
         return unknown("operation", operation);
     }
+    let request = state.request.clone();
     let call = HostCall {
+        request: request.as_deref(),
         namespace,
         operation,
         payload,

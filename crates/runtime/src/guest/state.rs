@@ -18,6 +18,7 @@ pub(super) const MAX_OUTPUT: usize = 32 << 20;
 pub(crate) struct State {
     pub(crate) client: Arc<PolicyContext>,
     pub(crate) memory: Option<Memory>,
+    pub(crate) request: Option<Arc<Request>>,
     pub(crate) observed: OutsideUse,
     pub(crate) rego: crate::rego::Scratch,
     pub(super) limits: Limits,
@@ -80,6 +81,7 @@ impl State {
         Self {
             client: setup.client.clone(),
             memory: None,
+            request: None,
             observed: OutsideUse::default(),
             rego: Default::default(),
             limits: Limits::new(&setup.sandbox, allowance),

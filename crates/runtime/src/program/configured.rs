@@ -277,6 +277,7 @@ impl Configured {
         };
         if let Some(request) = &input.request {
             guest.store.data_mut().be_discreet_about(request);
+            guest.store.data_mut().request = Some(request.clone());
         }
         let reply = async {
             if matches!(self.abi, Abi::Command) {

@@ -65,7 +65,7 @@ async fn any_failed_lookup_but_a_missing_object_shows_in_the_evaluation() {
     let not_given = HostError::NotGiven(Missing::Authorization);
     for (path, granted, error, expected) in [
         (GET, "*", absent(), Lookups::Answered),
-        (GET, "*", down(), Lookups::Failed),
+        (GET, "*", down(), Lookups::ClusterDown),
         (
             GET,
             "*",
@@ -74,7 +74,8 @@ async fn any_failed_lookup_but_a_missing_object_shows_in_the_evaluation() {
         ),
         (GET, "oci/*", absent(), Lookups::Failed),
         ("kubernetes/no_such_call", "*", absent(), Lookups::Failed),
-        ("oci/v2/verify", "*", down(), Lookups::Answered),
+        ("oci/v2/verify", "*", down(), Lookups::RegistryDown),
+        ("oci/v2/verify", "*", absent(), Lookups::Answered),
     ] {
         let failing = Arc::new(Failing(error));
         let services = Services {

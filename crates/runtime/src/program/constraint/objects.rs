@@ -200,6 +200,7 @@ impl Review<'_> {
             let payload =
                 json!({"api_version": "v1", "kind": "Namespace", "name": name}).to_string();
             let question = HostCall {
+                request: None,
                 namespace: "kubernetes",
                 operation: "get_resource",
                 payload: payload.as_bytes(),

@@ -9,12 +9,13 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use wasmgate_tests::http_client;
 
-pub(super) type Answer = Option<Response<Full<Bytes>>>;
+use crate::http_client;
+
+pub type Answer = Option<Response<Full<Bytes>>>;
 
 /// Gives its `host:port`. What `intercept` leaves unanswered goes to `registry`.
-pub(super) async fn front(
+pub async fn front(
     registry: &str,
     intercept: impl Fn(&Request<Bytes>) -> Answer + Send + Sync + 'static,
 ) -> String {
@@ -60,7 +61,7 @@ pub(super) async fn front(
     host
 }
 
-pub(super) fn answer(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Answer {
+pub fn answer(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Answer {
     let with_header = |response: http::response::Builder, (name, value): &(&str, &str)| {
         response.header(*name, *value)
     };
@@ -70,7 +71,7 @@ pub(super) fn answer(status: u16, headers: &[(&str, &str)], body: impl Into<Byte
     Some(response.body(Full::new(body.into())).unwrap())
 }
 
-pub(super) fn header<'a>(request: &'a Request<Bytes>, name: &str) -> &'a str {
+pub fn header<'a>(request: &'a Request<Bytes>, name: &str) -> &'a str {
     request
         .headers()
         .get(name)
