@@ -23,9 +23,16 @@ pub enum Operation {
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     json: Json<'a>,
+    pub(crate) index: &'a [u8],
 }
 
 impl<'a> Request<'a> {
+    /// For the built-in policies that run CEL: the host's index of the request, or nothing.
+    #[doc(hidden)]
+    pub fn cel_index(&self) -> &'a [u8] {
+        self.index
+    }
+
     /// The whole request.
     pub fn json(&self) -> Json<'a> {
         self.json
@@ -202,7 +209,7 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn new(json: Json<'a>) -> Self {
-        Self { json }
+        Self { json, index: &[] }
     }
 
     fn replaced_object(&self) -> Option<Json<'a>> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::pki::write;
-use crate::{Daemon, binary, free_port, http_client};
+use crate::{Daemon, PATIENCE, binary, eventually, free_port, http_client};
 
 /// A policy server with a folder of its own and no access to the user's cluster.
 pub struct Server {
@@ -65,6 +65,16 @@ impl Server {
     pub async fn wait_until_ready(&mut self) {
         let url = self.probe_url("/readiness");
         self.daemon.wait_for(&self.client, &url).await;
+    }
+
+    /// A server turns ready on baseline code, which it does not cache.
+    pub async fn wait_until_optimized(&self) {
+        eventually("the server to optimise its modules", PATIENCE, async || {
+            let status = self.status().await?.to_string();
+            anyhow::ensure!(!status.contains("\"optimizing\""), "{status}");
+            Ok(())
+        })
+        .await;
     }
 
     /// Replaces the client behind [`Server::post`], with one that trusts the server's CA.

@@ -5,7 +5,7 @@
 mod wasi;
 
 use wasmgate_cel::admission::{Case, Mutated, Policy, Violation};
-use wasmgate_cel::{CLOCK_CALL, ClusterReader, RANDOM_CALL};
+use wasmgate_cel::{CLOCK_CALL, ClusterReader, Document, RANDOM_CALL};
 pub use wasmgate_kubernetes::mutation::{Manner, Subject};
 use wasmgate_sdk::{Request, Verdict, host};
 
@@ -36,6 +36,22 @@ impl ClusterReader for WasiHost {
         }
         .ok_or_else(|| format!("the host does not answer {operation}"))
     }
+}
+
+/// The request, for expressions to read.
+pub fn document<'a>(request: &Request<'a>) -> Document<'a> {
+    Document::indexed(request.json().raw(), request.cel_index())
+}
+
+/// Has Wasmgate index each request for this module, which it does once for all the policies of a set.
+#[macro_export]
+macro_rules! takes_index {
+    () => {
+        #[cfg(target_family = "wasm")]
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "C" fn wasmgate_takes_index_1() {}
+    };
 }
 
 /// Applies a policy's mutations. With the outcome comes the JSON of the object, if they touched it.

@@ -224,6 +224,15 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
+    fn an_index_stands_in_for_reading_the_text(object in any_json()) {
+        let text = json!({"object": object}).to_string();
+        let index = Document::new(&text).index();
+        let program = Program::condition(&format!("object == {}", as_literal(&object))).unwrap();
+        prop_assert_eq!(program.test(&Bindings::new(&Document::indexed(&text, &index))), Ok(true));
+        prop_assert_eq!(Document::indexed("", &index).index(), index);
+    }
+
+    #[test]
     fn json_read_in_place_equals_the_same_value_written_out(one in any_json(), other in any_json()) {
         let source = format!("object == {}", as_literal(&one));
         prop_assert_eq!(evaluate(&source, &one), Ok(true));

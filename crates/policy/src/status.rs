@@ -109,6 +109,9 @@ pub struct ModuleStatus {
     /// Why evaluations do not start from a fully warm image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_reason: Option<String>,
+    /// It runs on slower code for now.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub optimizing: bool,
 }
 
 /// The state that each evaluation of a module begins in.

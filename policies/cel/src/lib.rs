@@ -11,6 +11,7 @@ use wasmgate_cel_guest::{self as guest, Host, Manner, Subject};
 use wasmgate_sdk::{Error, Policy, Request, Result, Verdict};
 
 wasmgate_sdk::policy!(Settings);
+guest::takes_index!();
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -33,9 +34,13 @@ impl Policy for Settings {
         Ok(())
     }
 
+    fn reads_only_text(&self) -> bool {
+        self.compiled.as_ref().is_some_and(|it| !it.mutates())
+    }
+
     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
         let policy = self.compiled.as_ref().expect("the SDK prepares first");
-        let document = Document::new(request.json().raw());
+        let document = guest::document(request);
         let params = self.params.as_deref().map(Document::new);
         let case = Case {
             given: params.as_ref(),

@@ -9,6 +9,7 @@ use wasmgate_kyverno::{Leave, Rules};
 use wasmgate_sdk::{Error, Policy, Request, Result, Verdict};
 
 wasmgate_sdk::policy!(Settings);
+guest::takes_index!();
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -30,9 +31,13 @@ impl Policy for Settings {
         Ok(())
     }
 
+    fn reads_only_text(&self) -> bool {
+        self.rules.as_ref().is_some_and(|it| !it.mutates())
+    }
+
     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
         let rules = self.rules.as_ref().expect("the SDK prepares first");
-        let document = Document::new(request.json().raw());
+        let document = guest::document(request);
         let mut case = Case::new(&document, &WasiHost);
         let (given, excepted_images) = match rules.leave(case).map_err(Error::new)? {
             Leave::Partial {
@@ -54,8 +59,7 @@ impl Policy for Settings {
         let given = Document::new(&given);
         case.given = Some(&given);
 
-        let (policy, images) =
-            rules.form_for(request.json().get("resource").get("resource").text());
+        let (policy, images) = rules.form_for(&document.text_at(&["resource", "resource"]));
         let judgement = match rules.mutates() {
             false if let Some(images) = images => {
                 let judged =

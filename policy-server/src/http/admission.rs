@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,16 +9,14 @@ use serde::Serialize;
 use wasmgate_cel::Document;
 use wasmgate_kubernetes::review::{AdmissionResponse, Request, RequestError};
 use wasmgate_policy::verdict;
-use wasmgate_runtime::{Thread, step_aside};
+use wasmgate_runtime::step_aside;
 
 use super::evaluate::{Endpoint, Question};
+use super::members;
 use super::reply::{self, Refusal, Reply};
 use super::routes::in_background;
 use crate::App;
 use crate::live::{Members, Route};
-
-/// How long a set's members may keep a serving thread from other requests.
-const LONGEST_STRETCH: Duration = Duration::from_millis(1);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -67,12 +64,8 @@ pub(super) async fn set(
     let request = Arc::new(Request::from_review(&body)?);
     drop(body);
     let Members { routes, set, .. } = &*members?;
-    let question = Question {
-        is_second_look: set.mutating,
-        ..Question::new(&app, &request, Endpoint::Set, deadline)
-    };
     let routes = &*reached(routes, &request).await;
-    let responses = ask_all(question, routes).await;
+    let responses = members::ask(&app, &request, routes, set.mutating, deadline).await?;
     let messages = responses.iter().filter_map(AdmissionResponse::message);
     step_aside(messages.map(str::len).sum()).await;
     let each = routes
@@ -139,42 +132,6 @@ async fn reached<'a>(routes: &'a [Arc<Route>], request: &Request) -> Cow<'a, [Ar
             .all(|it| it.covers(request, &document))
     };
     routes.iter().filter(sees_it).cloned().collect()
-}
-
-/// Quick members finish one after another right here. Slow ones run side by side, and once one has
-/// kept this thread, the rest begin on the slow lane.
-async fn ask_all(mut question: Question<'_>, routes: &[Arc<Route>]) -> Vec<AdmissionResponse> {
-    let (mut responses, mut slow) = (Vec::with_capacity(routes.len()), Vec::new());
-    let mut since = Instant::now();
-    for route in routes {
-        let mut member = Box::pin(question.respond(route.clone()));
-        match futures::poll!(&mut member) {
-            Poll::Ready(response) => responses.push(response),
-            Poll::Pending => {
-                slow.push((responses.len(), member));
-                responses.push(AdmissionResponse::default());
-            }
-        }
-        if since.elapsed() > LONGEST_STRETCH {
-            if !slow.is_empty() {
-                question.thread = Thread::Slow;
-            }
-            tokio::task::yield_now().await;
-            since = Instant::now();
-        }
-    }
-    if !slow.is_empty() {
-        // A member that has stepped aside must not go on before the request has moved.
-        tokio::task::yield_now().await;
-        let (places, members): (Vec<_>, Vec<_>) = slow.into_iter().unzip();
-        for (place, response) in places
-            .into_iter()
-            .zip(futures::future::join_all(members).await)
-        {
-            responses[place] = response;
-        }
-    }
-    responses
 }
 
 pub(super) fn probe(body: &[u8]) -> Result<Reply, Refusal> {

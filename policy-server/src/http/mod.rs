@@ -5,6 +5,7 @@ mod audit;
 mod body;
 mod connection;
 mod evaluate;
+mod members;
 mod reply;
 mod respond;
 mod routes;

@@ -94,8 +94,8 @@ pub(crate) fn start(
         loop {
             tokio::select! {
                 Ok(()) = readings.changed() => loader.configure(readings.borrow_and_update().clone()),
-                // Sets and the state of images change with time alone.
-                () = tokio::time::sleep(Duration::from_secs(10)) => loader.refresh(),
+                // Sets change with time alone.
+                () = tokio::time::sleep(Duration::from_secs(10)) => {}
                 _ = inbox.recv_many(&mut batch, 256) => {
                     batch.drain(..).for_each(|(key, ticket, news)| loader.hear(&key, ticket, news));
                 }
@@ -209,12 +209,6 @@ impl Loader {
             News::StandIn(loaded) => slot.loaded = loaded,
         }
         *route = Arc::new(slot.route(id));
-    }
-
-    fn refresh(&mut self) {
-        for ((id, _), place) in &mut self.places {
-            place.route = Arc::new(place.slot.route(id));
-        }
     }
 
     fn publish(&mut self) {

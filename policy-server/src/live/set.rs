@@ -212,6 +212,8 @@ impl PolicySet {
         let mut status = route.status.clone();
         if let Some(serving) = &mut status.serving {
             serving.exceptions = self.exceptions.contains_key(&route.id);
+            // Their code and their images change with time alone.
+            serving.modules = route.program.iter().flat_map(|it| it.modules()).collect();
         }
         status
     }

@@ -27,10 +27,16 @@ impl<P: Policy> Guest<P> {
         }
     }
 
-    pub(crate) fn handle(&self, operation: &[u8], payload: Vec<u8>) -> Result<Vec<u8>> {
+    pub(crate) fn handle(&self, operation: &[u8], mut payload: Vec<u8>) -> Result<Vec<u8>> {
+        let index = match operation {
+            b"validate_indexed" => {
+                split_index(&mut payload).ok_or(Error::new("the index is cut short"))?
+            }
+            _ => Vec::new(),
+        };
         let payload = String::from_utf8(payload)?;
         match operation {
-            b"validate" => catch_faults(|| self.validate(payload)),
+            b"validate" | b"validate_indexed" => catch_faults(|| self.validate(payload, &index)),
             b"validate_settings" => Ok(self.validate_settings(&payload)),
             b"protocol_version" => Ok(br#""v1""#.to_vec()),
             _ => Err(Error::new(format!(
@@ -60,9 +66,9 @@ impl<P: Policy> Guest<P> {
         Ok(())
     }
 
-    fn validate(&self, payload: String) -> Result<Vec<u8>> {
-        let (mut document, find): (_, fn(Json<'_>) -> Json<'_>) = match self.request_alone(payload)
-        {
+    fn validate(&self, payload: String, index: &[u8]) -> Result<Vec<u8>> {
+        let alone = self.request_alone(payload, !index.is_empty());
+        let (mut document, find): (_, fn(Json<'_>) -> Json<'_>) = match alone {
             Ok(request) => (request, |root| root),
             Err(payload) => {
                 let whole = Document::parse(payload)?;
@@ -86,7 +92,8 @@ impl<P: Policy> Guest<P> {
                 document.mark_base(|root| find(root).get(name));
             }
         }
-        let request = Request::new(find(document.root()));
+        let mut request = Request::new(find(document.root()));
+        request.index = index;
         let target = if P::RAW {
             request.json()
         } else {
@@ -101,7 +108,8 @@ impl<P: Policy> Guest<P> {
 
     /// Indexes only the request, if the payload opens with the very settings that are prepared.
     /// That is how Wasmgate sends it; any other payload is handed back.
-    fn request_alone(&self, payload: String) -> Result<Document, String> {
+    /// With an index of its own, the host vouches for the request's shape.
+    fn request_alone(&self, payload: String, has_index: bool) -> Result<Document, String> {
         let request_len = self.prepared.borrow().as_ref().and_then(|(settings, _)| {
             let rest = payload.strip_prefix(r#"{"settings":"#)?;
             let rest = rest.strip_prefix(settings.as_str())?;
@@ -115,6 +123,21 @@ impl<P: Policy> Guest<P> {
             return Err(payload);
         };
         let end = payload.len() - 1;
+        let prepared = self.prepared.borrow();
+        if has_index && prepared.as_ref().is_some_and(|it| it.1.reads_only_text()) {
+            return Ok(Document::opaque(payload, end - request_len, end));
+        }
         Document::parse_range(payload, end - request_len, end).map_err(|(payload, _)| payload)
     }
+}
+
+/// Takes the index, and its length, off the end of a payload.
+fn split_index(payload: &mut Vec<u8>) -> Option<Vec<u8>> {
+    let (rest, length) = payload.split_last_chunk()?;
+    let start = rest
+        .len()
+        .checked_sub(u32::from_le_bytes(*length) as usize)?;
+    let index = rest[start..].to_vec();
+    payload.truncate(start);
+    Some(index)
 }

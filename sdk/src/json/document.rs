@@ -52,6 +52,13 @@ impl Document {
         })
     }
 
+    /// An object that has this part of `text` as its own, and shows no members.
+    pub(crate) fn opaque(text: String, from: usize, to: usize) -> Self {
+        let mut empty = Self::parse("{}").expect("that is JSON");
+        (empty.nodes[0].start, empty.nodes[0].end) = (from as u32, to as u32);
+        Self { text, ..empty }
+    }
+
     /// Makes field paths start below the value that `find` picks, if it exists.
     pub(crate) fn mark_base(&mut self, find: impl FnOnce(Json<'_>) -> Json<'_>) {
         let found = find(self.root());

@@ -1,4 +1,4 @@
-//! What ten policies add to a dry-run Pod create through a real API server.
+//! What policies add to a dry-run Pod create through a real API server.
 
 use std::time::Instant;
 
@@ -11,128 +11,166 @@ use wasmgate_tests::{ApiServer, PATIENCE, eventually};
 use crate::client::micros;
 use crate::measured::MeasuredServer;
 use crate::report::{Rounds, quantile, row, table};
-use crate::{Bench, policies};
+use crate::{Bench, library, policies};
 
 const CREATES: usize = 300;
+const VALIDATING: &str = "Validating";
+const MUTATING: &str = "Mutating";
 
-const EXPRESSIONS: [&str; 10] = [
-    "object.spec.containers.all(c, !has(c.securityContext) || !has(c.securityContext.privileged) || !c.securityContext.privileged)",
-    "!has(object.spec.hostNetwork) || !object.spec.hostNetwork",
-    "!has(object.spec.hostPID) || !object.spec.hostPID",
-    "!has(object.spec.hostIPC) || !object.spec.hostIPC",
-    "!has(object.spec.volumes) || object.spec.volumes.all(v, !has(v.hostPath))",
-    "object.spec.containers.all(c, !c.image.startsWith('registry.invalid/'))",
-    "object.spec.containers.all(c, !has(c.ports) || c.ports.all(p, !has(p.hostPort)))",
-    "object.metadata.name.size() <= 63",
-    "size(object.spec.containers) <= 10",
-    "!has(object.spec.shareProcessNamespace) || !object.spec.shareProcessNamespace",
-];
+/// A name, and the manifests that install one way of checking.
+type Way = (&'static str, String);
 
-/// Only one way of checking is installed at a time, since even policies that do not match cost a little.
-pub(crate) async fn run(bench: &Bench) -> Result<()> {
-    let official = policies::file_of(&bench.official);
-    let names: Vec<_> = bench.official.iter().map(|policy| policy.name).collect();
-    let mut file = official.clone();
-    for (nth, expression) in EXPRESSIONS.iter().enumerate() {
-        file[format!("cel-{nth}")] = json!({"module": "builtin://cel", "settings": {"validations": [{"expression": expression}]}});
-    }
-    file["cel"] = json!({"members": (0..EXPRESSIONS.len()).map(|nth| format!("cel-{nth}")).collect::<Vec<_>>()});
-    file["official"] = json!({"members": names});
-    let (ours, peer) = (
-        MeasuredServer::ours(bench, &file).await?,
-        MeasuredServer::kubewarden(bench, &official).await?,
-    );
+/// Ten official modules and ten short rules, beside the same rules in the API server.
+pub(crate) async fn official(bench: &Bench) -> Result<()> {
+    let (official, rules) = (policies::file_of(&bench.official), library::ten_rules());
+    let names = |keep: fn(&policies::Official) -> bool| {
+        Vec::from_iter(
+            bench
+                .official
+                .iter()
+                .filter(|it| keep(it))
+                .map(|it| &it.name),
+        )
+    };
+    let mut file = wasmgate_tests::with(official.clone(), cel_set(&rules, false));
+    file["official"] = json!({"members": names(|_| true)});
+    file["validators"] = json!({"members": names(|it| !it.is_mutating)});
+    let ours = MeasuredServer::ours(bench, &file).await?;
+    let peer = MeasuredServer::kubewarden(bench, &official).await?;
 
+    let set = |name| hooks(bench, &ours, VALIDATING, [format!("validate-set/{name}")]);
+    let each = |server, phase, keep| {
+        let paths = names(keep)
+            .into_iter()
+            .map(|name| format!("validate/{name}"));
+        hooks(bench, server, phase, paths)
+    };
     let mut ways = vec![
-        ("No policy", String::new()),
-        ("Ten ValidatingAdmissionPolicies", in_process_policies()),
         (
-            "One of them in builtin://cel",
-            webhooks(bench, &ours, &["validate/cel-0".into()]),
+            "Ten ValidatingAdmissionPolicies",
+            in_process(VALIDATING, &rules),
         ),
+        ("The same in builtin://cel", set("cel")),
+    ];
+    if official.get("pod-privileged").is_some() {
+        let mutators = each(&ours, MUTATING, |it| it.is_mutating);
+        ways.push(("Ten official modules, all validating", set("official")));
+        ways.push((
+            "The same, with a hook for each that can mutate",
+            mutators + &set("validators"),
+        ));
+    }
+    if let Some(peer) = &peer {
+        ways.push((
+            "Kubewarden, all validating",
+            each(peer, VALIDATING, |_| true),
+        ));
+        let cheap = each(peer, VALIDATING, |it| it.name != "trusted-repos");
+        ways.push(("The same without trusted-repos", cheap));
+    }
+    compare(bench, &ways, 1, &[]).await
+}
+
+/// A hundred CEL policies, which all match.
+pub(crate) async fn library(bench: &Bench) -> Result<()> {
+    let rules = library::hundred_rules()?;
+    let ours = MeasuredServer::ours(bench, &cel_set(&rules, false)).await?;
+    let ways = [
         (
-            "All ten in builtin://cel",
-            webhooks(bench, &ours, &["validate-set/cel".into()]),
+            "A hundred ValidatingAdmissionPolicies",
+            in_process(VALIDATING, &rules),
+        ),
+        ("The last ten of them", in_process(VALIDATING, &rules[90..])),
+        (
+            "The hundred in builtin://cel",
+            hooks(bench, &ours, VALIDATING, ["validate-set/cel".into()]),
         ),
     ];
-    if names.contains(&"pod-privileged") {
-        ways.push((
-            "Official modules on Wasmgate",
-            webhooks(bench, &ours, &["validate-set/official".into()]),
-        ));
-        let paths: Vec<_> = names
-            .iter()
-            .map(|name| format!("validate/{name}"))
-            .collect();
-        if let Some(peer) = &peer {
-            ways.push(("The same on Kubewarden", webhooks(bench, peer, &paths)));
-            let cheap: Vec<_> = paths
-                .into_iter()
-                .filter(|path| !path.ends_with("trusted-repos"))
-                .collect();
-            ways.push((
-                "The same without trusted-repos",
-                webhooks(bench, peer, &cheap),
-            ));
-        }
-    }
+    compare(bench, &ways, 2, &[]).await
+}
 
-    let Some(cluster) = ApiServer::start().await else {
+pub(crate) async fn mutations(bench: &Bench) -> Result<()> {
+    let (specs, added): (Vec<_>, Vec<_>) = library::ten_mutations()?.into_iter().unzip();
+    let ours = MeasuredServer::ours(bench, &cel_set(&specs, true)).await?;
+    let ways = [
+        (
+            "Ten MutatingAdmissionPolicies",
+            in_process(MUTATING, &specs),
+        ),
+        (
+            "The same in builtin://cel",
+            hooks(bench, &ours, MUTATING, ["mutate/cel".into()]),
+        ),
+    ];
+    compare(bench, &ways, 1, &added).await
+}
+
+/// Each way is set beside the first `references`. It must add the fields `added` to a Pod, or with
+/// none of those refuse a privileged one.
+///
+/// Only one is installed at a time, since even policies that do not match cost a little.
+async fn compare(bench: &Bench, ways: &[Way], references: usize, added: &[String]) -> Result<()> {
+    let Some(cluster) = ApiServer::start_with(&ApiServer::WITH_MUTATING_POLICIES).await else {
         return Ok(());
     };
     cluster.create_namespace("bench").await;
-    let (good, bad) = pods(bench)?;
+    let (good, bad) = (pod(bench, false)?, pod(bench, true)?);
     // A new API server is busy with its own start.
     for _ in 0..5 {
-        median_create(&cluster, &good).await?;
+        median_create(&cluster, &good, &[]).await?;
     }
-    let mut medians = vec![Rounds::default(); ways.len()];
+    let (mut bare, mut costs) = (Rounds::default(), vec![Rounds::default(); ways.len()]);
     for _ in 0..bench.rounds {
-        for ((_, manifests), medians) in ways.iter().zip(&mut medians) {
-            if !manifests.is_empty() {
-                cluster.apply(manifests).await;
-                until_refused(&cluster, &bad, true).await;
-            }
-            medians.0.push(median_create(&cluster, &good).await?);
-            if !manifests.is_empty() {
-                cluster
-                    .try_kubectl(&["delete", "-f", "-"], manifests)
-                    .await
-                    .ok()?;
-                until_refused(&cluster, &bad, false).await;
-            }
+        for ((_, manifests), costs) in ways.iter().zip(&mut costs) {
+            let without = median_create(&cluster, &good, &[]).await?;
+            cluster
+                .try_kubectl(&["create", "-f", "-"], manifests)
+                .await
+                .ok()?;
+            until_in_force(&cluster, &bad, added, true).await;
+            costs
+                .0
+                .push(median_create(&cluster, &good, added).await? - without);
+            bare.0.push(without);
+            cluster
+                .try_kubectl(&["delete", "--wait=false", "-f", "-"], manifests)
+                .await
+                .ok()?;
+            until_in_force(&cluster, &bad, added, false).await;
         }
     }
-    table(
-        "A dry-run Pod create through an API server",
-        &["Policies", "p50 µs", "Added µs"],
-    );
-    for ((name, _), own) in ways.iter().zip(&medians) {
-        let added: Rounds = own
-            .0
+    let ratios = Vec::from_iter(
+        ways[..references]
             .iter()
-            .zip(&medians[0].0)
-            .map(|(with, without)| with - without)
-            .collect();
-        row(&[name, own, &added]);
+            .map(|way| format!("Over: {}", way.0)),
+    );
+    let columns = ["Policies", "Added µs"]
+        .into_iter()
+        .chain(ratios.iter().map(String::as_str));
+    table(
+        &format!("Added to a Pod create of {bare} µs"),
+        &Vec::from_iter(columns),
+    );
+    for ((name, _), own) in ways.iter().zip(&costs) {
+        let ratios = Vec::from_iter(
+            costs[..references]
+                .iter()
+                .map(|it| own.over(it).to_string()),
+        );
+        row(&[name, own, &ratios.join(" | ")]);
     }
     Ok(())
 }
 
-async fn until_refused(cluster: &ApiServer, pod: &Value, refused: bool) {
+async fn until_in_force(cluster: &ApiServer, bad: &Value, added: &[String], wanted: bool) {
     eventually("the policies to change", PATIENCE, async || {
-        let answer = cluster
-            .admit_pod("bench", pod)
-            .await
-            .map_err(|error| error.to_string());
-        ensure!(
-            if refused {
-                answer.as_ref().is_err_and(|error| error.contains("denied"))
-            } else {
-                answer.is_ok()
-            },
-            "{answer:?}"
-        );
+        let answer = cluster.admit_pod("bench", bad).await;
+        let is_so = match &answer {
+            Ok(_) if added.is_empty() => !wanted,
+            Ok(pod) => added.iter().all(|it| pod.pointer(it).is_some() == wanted),
+            Err(error) => wanted && added.is_empty() && error.to_string().contains("denied"),
+        };
+        ensure!(is_so, "{answer:?}");
         Ok(())
     })
     .await;
@@ -140,38 +178,53 @@ async fn until_refused(cluster: &ApiServer, pod: &Value, refused: bool) {
     tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
 }
 
-async fn median_create(cluster: &ApiServer, pod: &Value) -> Result<f64> {
+async fn median_create(cluster: &ApiServer, pod: &Value, added: &[String]) -> Result<f64> {
     let (mut latencies, start) = (Vec::new(), Instant::now());
-    while latencies.len() < CREATES && start.elapsed().as_secs() < 4 {
+    while latencies.len() < CREATES && start.elapsed().as_secs() < 3 {
         let began = Instant::now();
-        cluster.admit_pod("bench", pod).await?;
+        let created = cluster.admit_pod("bench", pod).await?;
         latencies.push(micros(began.elapsed()));
+        ensure!(
+            added.iter().all(|it| created.pointer(it).is_some()),
+            "not all was added to {created}"
+        );
     }
     Ok(quantile(&latencies, 0.5))
 }
 
-/// The request's Pod, unprivileged and privileged.
-fn pods(bench: &Bench) -> Result<(Value, Value)> {
-    let spec = serde_json::from_slice::<Value>(&bench.request)?["request"]["object"]["spec"].take();
-    let pod = |privileged: bool| {
-        let mut pod = json!({"metadata": {"name": "bench"}, "spec": spec});
-        pod["spec"]["containers"][0]["securityContext"]["privileged"] = privileged.into();
-        pod
-    };
-    Ok((pod(false), pod(true)))
+/// The request's Pod.
+fn pod(bench: &Bench, privileged: bool) -> Result<Value> {
+    let review: Value = serde_json::from_slice(&policies::review(bench, privileged)?)?;
+    Ok(json!({"metadata": {"name": "bench"}, "spec": review["request"]["object"]["spec"]}))
+}
+
+/// A policy for each `spec`, and the set `cel` of them all.
+fn cel_set(specs: &[Value], mutating: bool) -> Value {
+    let ids = Vec::from_iter((0..specs.len()).map(|nth| format!("cel-{nth}")));
+    let mut file = json!({"cel": {"members": ids, "mutating": mutating}});
+    for (id, spec) in ids.iter().zip(specs) {
+        file[id] =
+            json!({"module": "builtin://cel", "settings": spec, "allowedToMutate": mutating});
+    }
+    file
 }
 
 fn pod_rules() -> Value {
     json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}])
 }
 
-fn resource(kind: &str, name: &str, key: &str, value: Value) -> String {
-    let resource = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, key: value});
+fn resource(version: &str, kind: String, name: &str, key: &str, value: Value) -> String {
+    let resource = json!({"apiVersion": format!("admissionregistration.k8s.io/{version}"), "kind": kind, "metadata": {"name": name}, key: value});
     format!("---\n{resource}\n")
 }
 
-fn webhooks(bench: &Bench, server: &MeasuredServer, paths: &[String]) -> String {
-    let hooks = paths.iter().enumerate().map(|(nth, path)| {
+fn hooks(
+    bench: &Bench,
+    server: &MeasuredServer,
+    phase: &str,
+    paths: impl IntoIterator<Item = String>,
+) -> String {
+    let hooks = paths.into_iter().enumerate().map(|(nth, path)| {
         let url = format!("https://127.0.0.1:{}/{path}", server.port);
         json!({
             "name": format!("hook-{nth}.wasmgate.dev"), "rules": pod_rules(),
@@ -180,19 +233,40 @@ fn webhooks(bench: &Bench, server: &MeasuredServer, paths: &[String]) -> String 
         })
     });
     resource(
-        "ValidatingWebhookConfiguration",
+        "v1",
+        format!("{phase}WebhookConfiguration"),
         "bench",
         "webhooks",
         hooks.collect(),
     )
 }
 
-fn in_process_policies() -> String {
-    let manifests = EXPRESSIONS.iter().enumerate().map(|(nth, expression)| {
-        let name = format!("bench-{nth}");
-        let policy = json!({"matchConstraints": {"resourceRules": pod_rules()}, "validations": [{"expression": expression}]});
-        let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-        resource("ValidatingAdmissionPolicy", &name, "spec", policy) + &resource("ValidatingAdmissionPolicyBinding", &name, "spec", binding)
+/// The same `spec`s as the API server's own policies.
+fn in_process(phase: &str, specs: &[Value]) -> String {
+    let manifests = specs.iter().enumerate().map(|(nth, spec)| {
+        let name = format!("bench-{nth:03}");
+        let (mut policy, mut binding) = (spec.clone(), json!({"policyName": name}));
+        policy["matchConstraints"] = json!({"resourceRules": pod_rules()});
+        let version = if phase == MUTATING {
+            policy["reinvocationPolicy"] = "Never".into();
+            "v1beta1"
+        } else {
+            binding["validationActions"] = json!(["Deny"]);
+            "v1"
+        };
+        resource(
+            version,
+            format!("{phase}AdmissionPolicy"),
+            &name,
+            "spec",
+            policy,
+        ) + &resource(
+            version,
+            format!("{phase}AdmissionPolicyBinding"),
+            &name,
+            "spec",
+            binding,
+        )
     });
     manifests.collect()
 }

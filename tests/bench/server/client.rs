@@ -1,6 +1,7 @@
 //! The load: kept-alive HTTP/1.1 over TLS, as an API server calls a Service.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -20,13 +21,13 @@ use crate::report::{Rounds, quantile};
 
 pub(crate) const CONNECTIONS: usize = 8;
 
-/// One request, and the answer that it must get every time.
+/// One request, the paths that it goes to in turn, and the answer that it must get at each.
 pub(crate) struct Target {
     connector: TlsConnector,
     port: u16,
-    path: http::Uri,
     body: Bytes,
-    expected: Bytes,
+    paths: Vec<(http::Uri, Bytes)>,
+    sent: AtomicUsize,
 }
 
 pub(crate) struct Connection<'a>(SendRequest<Full<Bytes>>, &'a Target);
@@ -35,6 +36,8 @@ pub(crate) struct Connection<'a>(SendRequest<Full<Bytes>>, &'a Target);
 #[derive(Default)]
 pub(crate) struct Cost {
     pub(crate) cpu: Rounds,
+    /// The percentage of that which is spent in the kernel.
+    pub(crate) kernel: Rounds,
     pub(crate) rate: Rounds,
     pub(crate) p50: Rounds,
     pub(crate) p99: Rounds,
@@ -42,6 +45,15 @@ pub(crate) struct Cost {
 
 impl Target {
     pub(crate) async fn new(bench: &Bench, port: u16, path: &str, body: Bytes) -> Result<Self> {
+        Self::in_turn(bench, port, &[path.to_owned()], body).await
+    }
+
+    pub(crate) async fn in_turn(
+        bench: &Bench,
+        port: u16,
+        paths: &[String],
+        body: Bytes,
+    ) -> Result<Self> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(
             bench.pki.ca_pem().as_bytes(),
@@ -56,21 +68,27 @@ impl Target {
         let mut target = Self {
             connector: Arc::new(config).into(),
             port,
-            path: path.parse()?,
             body,
-            expected: Bytes::new(),
+            paths: Vec::new(),
+            sent: AtomicUsize::new(0),
         };
-        target.expected = target.connect().await?.send().await?;
-        let answer = target.answer()?;
-        ensure!(
-            answer["response"]["status"]["code"] != 500,
-            "{path} gives no verdict: {answer}"
-        );
+        let (mut connection, mut answered) = (target.connect().await?, Vec::new());
+        for path in paths {
+            let path = path.parse()?;
+            let expected = connection.send(&path).await?;
+            let answer: Value = serde_json::from_slice(&expected)?;
+            ensure!(
+                answer["response"]["status"]["code"] != 500,
+                "{path} gives no verdict: {answer}"
+            );
+            answered.push((path, expected));
+        }
+        target.paths = answered;
         Ok(target)
     }
 
     pub(crate) fn answer(&self) -> Result<Value> {
-        Ok(serde_json::from_slice(&self.expected)?)
+        Ok(serde_json::from_slice(&self.paths[0].1)?)
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection<'_>> {
@@ -88,17 +106,18 @@ impl Target {
 
 impl Connection<'_> {
     pub(crate) async fn call(&mut self) -> Result<()> {
-        let answer = self.send().await?;
+        let Target { paths, sent, .. } = self.1;
+        let (path, expected) = &paths[sent.fetch_add(1, Ordering::Relaxed) % paths.len()];
+        let answer = self.send(path).await?;
         ensure!(
-            answer == self.1.expected,
-            "{} changed its answer to {answer:?}",
-            self.1.path
+            answer == expected,
+            "{path} changed its answer to {answer:?}"
         );
         Ok(())
     }
 
-    async fn send(&mut self) -> Result<Bytes> {
-        let request = http::Request::post(&self.1.path)
+    async fn send(&mut self, path: &http::Uri) -> Result<Bytes> {
+        let request = http::Request::post(path)
             .header("host", "localhost")
             .header("content-type", "application/json");
         self.0.ready().await?;
@@ -110,8 +129,7 @@ impl Connection<'_> {
         let body = body.collect().await?.to_bytes();
         ensure!(
             head.status.is_success(),
-            "{} answered {}: {body:?}",
-            self.1.path,
+            "{path} answered {}: {body:?}",
             head.status
         );
         Ok(body)
@@ -132,7 +150,10 @@ impl Cost {
         let latencies = closed_loop(&mut connections, period).await?;
         let calls = latencies.len() as f64;
         self.rate.0.push(calls / began.elapsed().as_secs_f64());
-        self.cpu.0.push(micros(server.cpu()? - cpu_before) / calls);
+        let cpu_after = server.cpu()?;
+        let [user, kernel] = [0, 1].map(|part| micros(cpu_after[part] - cpu_before[part]));
+        self.cpu.0.push((user + kernel) / calls);
+        self.kernel.0.push(100.0 * kernel / (user + kernel));
         self.p50.0.push(quantile(&latencies, 0.5));
         self.p99.0.push(quantile(&latencies, 0.99));
         Ok(())

@@ -1,4 +1,4 @@
-//! Server CPU, throughput and latency for one policy at a time.
+//! Server CPU for one policy at a time.
 
 use std::process::Command;
 
@@ -9,90 +9,89 @@ use wasmgate_tests::binary;
 use crate::Bench;
 use crate::client::Cost;
 use crate::measured::MeasuredServer;
-use crate::policies::{self, POD_SECURITY};
-use crate::report::{Rounds, figure, row, table};
+use crate::policies::{self, Official, POD_SECURITY};
+use crate::report::{Rounds, row, table};
 
 pub(crate) async fn run(bench: &Bench) -> Result<()> {
-    let mut file = policies::file_of(&bench.official);
-    let peer = MeasuredServer::kubewarden(bench, &file).await?;
-    file[POD_SECURITY] = policies::pod_security();
-    let ours = MeasuredServer::ours(bench, &file).await?;
+    let built_in = Official {
+        name: POD_SECURITY.into(),
+        entry: policies::pod_security(),
+        is_mutating: false,
+    };
+    measure(bench, "Official modules", &bench.official, true).await?;
+    measure(bench, "Other modules", &bench.others, true).await?;
+    measure(bench, "A built-in policy, which denies", &[built_in], false).await
+}
 
+async fn measure(bench: &Bench, title: &str, modules: &[Official], with_peer: bool) -> Result<()> {
+    if modules.is_empty() {
+        return Ok(());
+    }
+    let file = policies::file_of(modules);
+    let peer = match with_peer {
+        true => MeasuredServer::kubewarden(bench, &file).await?,
+        false => None,
+    };
+    let ours = MeasuredServer::ours(bench, &file).await?;
     let columns = [
         "Policy",
-        "Server",
         "CPU µs/request",
+        "% kernel",
         "In the guest µs",
-        "Requests/s",
-        "p50 µs",
-        "p99 µs",
-        "Times our CPU",
+        "Over the guest",
+        "Kubewarden µs",
+        "% kernel",
+        "Times ours",
     ];
-    table("One policy per request", &columns);
-    let mut ratios = Vec::new();
-    for name in bench
-        .official
-        .iter()
-        .map(|policy| policy.name)
-        .chain([POD_SECURITY])
-    {
-        let our_target = ours.validate(bench, name).await?;
-        let mut runs = vec![(&ours, &our_target)];
-        // Kubewarden has no such policy, and is given one small part of the job.
-        let their_name = if name == POD_SECURITY {
-            "pod-privileged"
-        } else {
-            name
-        };
-        let their_target;
-        if let Some(peer) = peer.as_ref().filter(|_| file.get(their_name).is_some()) {
-            their_target = peer.validate(bench, their_name).await?;
-            let answers = [our_target.answer()?, their_target.answer()?];
-            ensure!(
-                name == POD_SECURITY || answers[0] == answers[1],
-                "the servers disagree on {name}: {answers:?}"
-            );
-            runs.push((peer, &their_target));
+    table(title, &columns);
+    let (mut over_guest, mut times) = (Rounds::default(), Rounds::default());
+    for Official { name, entry, .. } in modules {
+        let mut runs = Vec::new();
+        for server in [&ours].into_iter().chain(&peer) {
+            runs.push((server, server.validate(bench, name).await?, Cost::default()));
         }
-        if name == POD_SECURITY {
-            ensure!(
-                our_target.answer()?["response"]["allowed"] == false,
-                "the request is meant to break the restricted level"
-            );
-        }
-
-        let costs = Cost::of_each(bench, &runs).await?;
-        row(&[
-            &name,
-            &"Wasmgate",
-            &costs[0].cpu,
-            &figure(time_in_guest(bench, &file[name]).await?),
-            &costs[0].rate,
-            &costs[0].p50,
-            &costs[0].p99,
-            &"",
-        ]);
-        if let Some(theirs) = costs.get(1) {
-            let ratio = theirs.cpu.over(&costs[0].cpu);
-            row(&[
-                &their_name,
-                &"Kubewarden",
-                &theirs.cpu,
-                &"",
-                &theirs.rate,
-                &theirs.p50,
-                &theirs.p99,
-                &ratio,
-            ]);
-            ratios.extend((name != POD_SECURITY).then(|| ratio.median()));
-        }
-    }
-    if !ratios.is_empty() {
-        println!(
-            "\nThe median ratio over {} official modules is {}.",
-            ratios.len(),
-            figure(Rounds(ratios.clone()).median())
+        let answers = runs
+            .iter()
+            .map(|run| run.1.answer())
+            .collect::<Result<Vec<_>>>()?;
+        ensure!(
+            answers.iter().all(|it| *it == answers[0]),
+            "the servers disagree on {name}: {answers:?}"
         );
+        let mut guest = Rounds::default();
+        for _ in 0..bench.rounds {
+            guest.0.push(time_in_guest(bench, entry).await?);
+            for (server, target, cost) in &mut runs {
+                cost.measure(bench.period, server, target).await?;
+            }
+        }
+        let (own, nobody) = (&runs[0].2, Cost::default());
+        let theirs = runs.get(1).map_or(&nobody, |run| &run.2);
+        let ratios = [own.cpu.over(&guest), theirs.cpu.over(&own.cpu)];
+        row(&[
+            name,
+            &own.cpu,
+            &own.kernel,
+            &guest,
+            &ratios[0],
+            &theirs.cpu,
+            &theirs.kernel,
+            &ratios[1],
+        ]);
+        over_guest.0.push(ratios[0].median());
+        times.0.extend(peer.as_ref().map(|_| ratios[1].median()));
+    }
+    if modules.len() > 1 {
+        row(&[
+            &"The median module",
+            &"",
+            &"",
+            &"",
+            &over_guest,
+            &"",
+            &"",
+            &times,
+        ]);
     }
     Ok(())
 }

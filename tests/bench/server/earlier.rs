@@ -44,10 +44,8 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
         let mut servers = Vec::new();
         for program in [earlier, &binary()] {
             let cache = bench.cache.path();
-            let mut server =
-                MeasuredServer::wasmgate(bench, program, &policies(), cache, &[]).await?;
-            server.finish_loading().await?;
-            servers.push(server);
+            let program = std::process::Command::new(program);
+            servers.push(MeasuredServer::wasmgate(bench, program, &policies(), cache, &[]).await?);
         }
         for ((_, path, allowed), costs) in CASES.iter().zip(&mut costs) {
             let targets = targets(bench, &servers, path, *allowed).await?;

@@ -1,10 +1,13 @@
 //! Drives our server, and others beside it, over TLS on loopback. Every answer is checked.
 
 mod admission;
+mod cgroup;
 mod client;
 mod cost;
+mod crowd;
 mod earlier;
 mod growth;
+mod library;
 mod measured;
 mod neighbours;
 mod policies;
@@ -29,7 +32,7 @@ struct Flags {
     /// An earlier wasmgate, whose CPU per request is set beside ours
     #[arg(long, value_name = "PATH")]
     earlier: Option<PathBuf>,
-    /// A folder of official policies, annotated
+    /// A folder of annotated modules: the ten official ones, and any others to measure
     #[arg(long, value_name = "DIR")]
     modules: Option<PathBuf>,
     /// The AdmissionReview of a Pod [default: the corpus's if it is beside the checkout, else our example]
@@ -55,8 +58,12 @@ enum Part {
     /// Needs root
     Neighbours,
     Growth,
+    /// Needs root
+    Crowd,
     Rego,
     Admission,
+    Library,
+    Mutations,
 }
 
 /// What every part of a run shares.
@@ -64,6 +71,7 @@ struct Bench {
     peer: Option<PathBuf>,
     earlier: Option<PathBuf>,
     official: Vec<policies::Official>,
+    others: Vec<policies::Official>,
     request: Bytes,
     rounds: u8,
     period: Duration,
@@ -89,7 +97,8 @@ async fn main() -> Result<()> {
             .find(|path| path.exists())
     });
     let request = request.context("give --request")?;
-    let pki = Pki::new();
+    let modules = flags.modules.as_deref().map(policies::find).transpose()?;
+    let ((official, others), pki) = (modules.unwrap_or_default(), Pki::new());
     let bench = Bench {
         peer: flags
             .peer
@@ -101,12 +110,8 @@ async fn main() -> Result<()> {
             .map(std::fs::canonicalize)
             .transpose()
             .context("--earlier")?,
-        official: flags
-            .modules
-            .as_deref()
-            .map(policies::find)
-            .transpose()?
-            .unwrap_or_default(),
+        official,
+        others,
         request: std::fs::read(&request)
             .with_context(|| request.display().to_string())?
             .into(),
@@ -143,7 +148,10 @@ async fn main() -> Result<()> {
             Part::Neighbours => neighbours::run(&bench).await?,
             Part::Growth => growth::run(&bench).await?,
             Part::Rego => rego::run(&bench).await?,
-            Part::Admission => admission::run(&bench).await?,
+            Part::Crowd => crowd::run(&bench).await?,
+            Part::Admission => admission::official(&bench).await?,
+            Part::Library => admission::library(&bench).await?,
+            Part::Mutations => admission::mutations(&bench).await?,
         }
     }
     Ok(())

@@ -16,6 +16,8 @@ pub(crate) struct MeasuredServer {
     pub(crate) port: u16,
     pub(crate) probe_port: u16,
     pub(crate) ready_after: Duration,
+    /// Until every policy runs as it will from then on.
+    pub(crate) settled_after: Duration,
     pub(crate) folder: TempDir,
     daemon: Daemon,
 }
@@ -31,23 +33,25 @@ impl MeasuredServer {
         cache: &Path,
         flags: &[&str],
     ) -> Result<Self> {
-        Self::wasmgate(bench, &binary(), policies, cache, flags).await
+        Self::wasmgate(bench, Command::new(binary()), policies, cache, flags).await
     }
 
+    /// `command` is a wasmgate, without its arguments.
     pub(crate) async fn wasmgate(
         bench: &Bench,
-        program: &Path,
+        mut command: Command,
         policies: &Value,
         cache: &Path,
         flags: &[&str],
     ) -> Result<Self> {
-        let mut command = Command::new(program);
         command
             .arg("serve")
             .arg("--cache-dir")
             .arg(cache)
             .args(flags);
-        Self::policy_server(bench, command, policies).await
+        let mut server = Self::policy_server(bench, command, policies).await?;
+        server.finish_loading().await?;
+        Ok(server)
     }
 
     pub(crate) async fn kubewarden(bench: &Bench, policies: &Value) -> Result<Option<Self>> {
@@ -60,11 +64,7 @@ impl MeasuredServer {
     }
 
     /// Both take the same flags.
-    pub(crate) async fn policy_server(
-        bench: &Bench,
-        mut command: Command,
-        policies: &Value,
-    ) -> Result<Self> {
+    async fn policy_server(bench: &Bench, mut command: Command, policies: &Value) -> Result<Self> {
         let folder = TempDir::new()?;
         std::fs::write(folder.path().join("policies.yml"), policies.to_string())?;
         let (port, probe_port) = (free_port(), free_port());
@@ -116,28 +116,29 @@ impl MeasuredServer {
             port,
             probe_port,
             ready_after: began.elapsed(),
+            settled_after: began.elapsed(),
             folder,
             daemon,
         })
     }
 
-    /// Our server turns ready after 30 s, even if some policies are still loading.
-    pub(crate) async fn finish_loading(&mut self) -> Result<()> {
-        let (client, began) = (http_client().build()?, Instant::now());
-        let url = format!("http://127.0.0.1:{}/status", self.probe_port);
-        while client
-            .get(&url)
-            .send()
-            .await?
-            .text()
-            .await?
-            .contains(r#""loading""#)
-        {
-            ensure!(began.elapsed().as_secs() < 600, "the policies do not load");
-            tokio::time::sleep(Duration::from_secs(1)).await;
+    /// Our server turns ready before its code is optimised, and after 30 s whatever is still loading.
+    async fn finish_loading(&mut self) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let status = self.status().await?;
+            if !status.contains(r#""loading""#) && !status.contains(r#""optimizing":true"#) {
+                self.settled_after = self.ready_after + began.elapsed();
+                return Ok(());
+            }
+            ensure!(began.elapsed().as_secs() < 900, "the policies do not load");
+            tokio::time::sleep(Duration::from_millis(100).max(began.elapsed() / 20)).await;
         }
-        self.ready_after += began.elapsed();
-        Ok(())
+    }
+
+    pub(crate) async fn status(&self) -> Result<String> {
+        let url = format!("http://127.0.0.1:{}/status", self.probe_port);
+        Ok(http_client().build()?.get(url).send().await?.text().await?)
     }
 
     /// A policy's route, held to the answer that it gives now.
@@ -151,19 +152,17 @@ impl MeasuredServer {
         .await
     }
 
-    /// User and system time of all its threads.
-    pub(crate) fn cpu(&self) -> Result<Duration> {
+    /// The user and the system time of all its threads.
+    pub(crate) fn cpu(&self) -> Result<[Duration; 2]> {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.daemon.pid()))?;
         let after_name = stat.rsplit(") ").next().unwrap_or_default();
-        let ticks: Result<u64, _> = after_name
-            .split(' ')
-            .skip(11)
-            .take(2)
-            .map(str::parse::<u64>)
-            .sum();
-        Ok(Duration::from_secs_f64(
-            ticks? as f64 / rustix::param::clock_ticks_per_second() as f64,
-        ))
+        let time = |nth| {
+            let ticks: f64 = after_name.split(' ').nth(nth).context("no time")?.parse()?;
+            anyhow::Ok(Duration::from_secs_f64(
+                ticks / rustix::param::clock_ticks_per_second() as f64,
+            ))
+        };
+        Ok([time(11)?, time(12)?])
     }
 
     /// Resident megabytes: now, at most, and now without the mapped files that the kernel can drop.

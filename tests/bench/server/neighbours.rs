@@ -1,28 +1,20 @@
 //! A quick policy's latency beside neighbours that misbehave, in a cgroup with the chart's memory limit.
 
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use wasmgate_tests::{Neighbours, binary, repository, with};
+use wasmgate_tests::{Neighbours, repository, with};
 
 use crate::Bench;
+use crate::cgroup::Cgroup;
 use crate::client::{Target, micros};
-use crate::measured::MeasuredServer;
 use crate::policies::{self, POD_SECURITY};
 use crate::report::{Rounds, quantile, row, table};
 
 /// The default of a webhook's `timeoutSeconds`. A mix is measured for longer, to see its calls end.
 const TIMEOUT: u32 = 10;
 const BETWEEN_CALLS: Duration = Duration::from_millis(5);
-
-/// A cgroup of our own, with a limit on its memory.
-struct Cgroup {
-    folder: PathBuf,
-    peak_file: &'static str,
-}
 
 pub(crate) async fn run(bench: &Bench) -> Result<()> {
     let limit = default_limit()?;
@@ -34,12 +26,8 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
             neighbours.policies.clone(),
             json!({POD_SECURITY: policies::pod_security()}),
         );
-        let cgroup = Cgroup::new(limit).context("cannot make a cgroup, which takes root")?;
-        let mut command = cgroup.command();
-        command
-            .arg(binary())
-            .args(["serve", &format!("--memory-limit={limit}")]);
-        let server = MeasuredServer::policy_server(bench, command, &file).await?;
+        let cgroup = Cgroup::new(limit)?;
+        let server = cgroup.serve(bench, &file, folder.path()).await?;
         let target = server.validate(bench, POD_SECURITY).await?;
         alone
             .0
@@ -99,51 +87,4 @@ fn default_limit() -> Result<u64> {
     let limit = values["policyServer"]["limits"]["memory"].as_str();
     let gibibytes = limit.and_then(|limit| limit.strip_suffix("Gi")?.parse::<u64>().ok());
     Ok(gibibytes.context("the chart's limit is not in whole Gi")? << 30)
-}
-
-impl Cgroup {
-    fn new(limit: u64) -> Result<Self> {
-        let ours = std::fs::read_to_string("/proc/self/cgroup")?;
-        let version_1 = ours.lines().find_map(|line| line.split_once(":memory:"));
-        let (parent, limit_file, peak_file) = match version_1 {
-            Some((_, path)) => (
-                format!("memory{path}"),
-                "memory.limit_in_bytes",
-                "memory.max_usage_in_bytes",
-            ),
-            None => (String::new(), "memory.max", "memory.peak"),
-        };
-        let folder = format!(
-            "/sys/fs/cgroup/{parent}/wasmgate-bench-{}",
-            std::process::id()
-        );
-        std::fs::create_dir(&folder)?;
-        let cgroup = Self {
-            folder: folder.into(),
-            peak_file,
-        };
-        std::fs::write(cgroup.folder.join(limit_file), limit.to_string())?;
-        Ok(cgroup)
-    }
-
-    /// Runs its arguments inside.
-    fn command(&self) -> Command {
-        let mut command = Command::new("sh");
-        command
-            .args(["-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#])
-            .arg(&self.folder);
-        command
-    }
-
-    fn peak(&self) -> Result<f64> {
-        Ok(std::fs::read_to_string(self.folder.join(self.peak_file))?
-            .trim()
-            .parse()?)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir(&self.folder);
-    }
 }

@@ -3,14 +3,19 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use serde_json::{Value, json};
 use wasmgate_policy::metadata::Metadata;
 
+use crate::Bench;
+
 pub(crate) const POD_SECURITY: &str = "pod-security";
 
+/// Somebody else's module, as an entry of `policies.yml`.
 pub(crate) struct Official {
-    pub(crate) name: &'static str,
+    pub(crate) name: String,
     pub(crate) entry: Value,
+    pub(crate) is_mutating: bool,
 }
 
 /// Ten official policies by their title, with settings that admit an ordinary Pod after looking
@@ -50,45 +55,58 @@ fn ten() -> [(&'static str, Value); 10] {
     ]
 }
 
-/// Those of the ten that are in `folder`, whatever their files are called.
-pub(crate) fn find(folder: &Path) -> Result<Vec<Official>> {
-    let mut titled = Vec::new();
+/// Those of the ten that are in `folder`, whatever their files are called, and its other modules.
+/// The settings of one of those are in a `.json` file of the same name.
+pub(crate) fn find(folder: &Path) -> Result<(Vec<Official>, Vec<Official>)> {
+    let (mut official, mut others) = (Vec::new(), Vec::new());
     for file in folder
         .read_dir()
         .with_context(|| folder.display().to_string())?
     {
         let path = file?.path().canonicalize()?;
-        if path.extension().is_some_and(|ending| ending == "wasm") {
-            let metadata = Metadata::from_module(&std::fs::read(&path)?)
-                .with_context(|| path.display().to_string())?;
-            let title = metadata
-                .as_ref()
-                .and_then(|metadata| metadata.annotation("io.kubewarden.policy.title"));
-            titled.extend(title.map(|title| (title.trim_end_matches("-policy").to_owned(), path)));
+        if path.extension().is_none_or(|ending| ending != "wasm") {
+            continue;
         }
-    }
-    let found = ten().into_iter().filter_map(|(name, settings)| {
-        let Some((_, path)) = titled.iter().find(|(title, _)| title == name) else {
-            println!("No annotated module titled {name} was found, so it is left out.");
-            return None;
+        let metadata = Metadata::from_module(&std::fs::read(&path)?)?;
+        let metadata = metadata.with_context(|| format!("{} is not annotated", path.display()))?;
+        let title = metadata.annotation("io.kubewarden.policy.title");
+        let name = title.unwrap_or("untitled").trim_end_matches("-policy");
+        let (list, settings) = match ten().into_iter().find(|it| it.0 == name) {
+            Some((_, settings)) => (&mut official, settings),
+            None => {
+                let text = std::fs::read(path.with_extension("json")).unwrap_or("{}".into());
+                (&mut others, serde_json::from_slice(&text)?)
+            }
         };
-        Some(Official {
-            name,
+        list.push(Official {
+            name: name.to_owned(),
             entry: json!({"module": format!("file://{}", path.display()), "settings": settings}),
-        })
-    });
-    Ok(found.collect())
+            is_mutating: metadata.mutating,
+        });
+    }
+    for list in [&mut official, &mut others] {
+        list.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+    Ok((official, others))
 }
 
 pub(crate) fn file_of(official: &[Official]) -> Value {
     Value::Object(
         official
             .iter()
-            .map(|policy| (policy.name.to_owned(), policy.entry.clone()))
+            .map(|policy| (policy.name.clone(), policy.entry.clone()))
             .collect(),
     )
 }
 
 pub(crate) fn pod_security() -> Value {
     json!({"module": "builtin://pod-security", "settings": {"level": "restricted"}})
+}
+
+/// The benchmark's review, with its first container privileged or not.
+pub(crate) fn review(bench: &Bench, privileged: bool) -> Result<Bytes> {
+    let mut review: Value = serde_json::from_slice(&bench.request)?;
+    review["request"]["object"]["spec"]["containers"][0]["securityContext"]["privileged"] =
+        privileged.into();
+    Ok(serde_json::to_vec(&review)?.into())
 }

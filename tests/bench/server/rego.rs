@@ -1,26 +1,32 @@
-//! One Rego rule, compiled for us and served by OPA.
+//! The same Rego, compiled for us and served by OPA.
 
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use wasmgate_policy::metadata::Metadata;
 use wasmgate_tests::{free_port, require, run as run_program};
 
-use crate::Bench;
 use crate::client::{Cost, Target};
 use crate::measured::MeasuredServer;
-use crate::policies::{self, POD_SECURITY};
 use crate::report::{row, table};
-
-const RULE: &str = include_str!("privileged.rego");
+use crate::{Bench, library, policies};
 
 pub(crate) async fn run(bench: &Bench) -> Result<()> {
     if !require("opa") {
         return Ok(());
     }
+    table(
+        "Beside OPA's server",
+        &["Work", "CPU µs/request", "OPA's", "Times ours"],
+    );
+    one_rule(bench).await?;
+    forty_constraints(bench).await
+}
+
+async fn one_rule(bench: &Bench) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    std::fs::write(folder.path().join("rule.rego"), RULE)?;
+    std::fs::write(folder.path().join("rule.rego"), library::ONE_RULE)?;
     let mut build = Command::new("sh");
     build
         .args([
@@ -32,9 +38,96 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     let module = folder.path().join("policy.wasm");
     let metadata = Metadata::from_yaml(b"{rules: [], mutating: false, executionMode: opa}")?;
     std::fs::write(&module, metadata.embed(&std::fs::read(&module)?)?)?;
-    let file = json!({"rule": {"module": format!("file://{}", module.display())}, POD_SECURITY: policies::pod_security()});
-    let ours = MeasuredServer::ours(bench, &file).await?;
+    let file = json!({"rule": {"module": format!("file://{}", module.display())}});
+    compare(
+        bench,
+        "One rule",
+        (&file, "/validate/rule"),
+        &[library::ONE_RULE.into()],
+    )
+    .await
+}
 
+/// OPA gets them as one query, with nothing to look up or match at run time.
+async fn forty_constraints(bench: &Bench) -> Result<()> {
+    let constraints = library::forty_constraints()?;
+    let ids = Vec::from_iter((0..constraints.len()).map(|nth| format!("constraint-{nth}")));
+    let mut file = json!({"all": {"members": ids}});
+    let mut main = r#"package system
+        main := {"response": {"uid": input.request.uid, "allowed": count(violations) == 0}}
+    "#
+    .to_owned();
+    let mut sources = std::collections::BTreeSet::new();
+    for (id, it) in ids.iter().zip(constraints) {
+        file[id] = json!({
+            "module": "builtin://rego", "settings": {"rego": it.rego, "parameters": it.parameters},
+            "constraint": {"name": id, "match": {"kinds": [{"apiGroups": [""], "kinds": ["Pod"]}]}},
+        });
+        main += &format!(
+            "violations contains it if {{ data.template{}.violation[it] with input as {{\"review\": input.request, \"parameters\": {}}} }}\n",
+            it.template, it.parameters
+        );
+        sources.insert(it.rego);
+    }
+    let sources = Vec::from_iter(sources.into_iter().chain([main]));
+    compare(
+        bench,
+        "Forty constraints",
+        (&file, "/validate-set/all"),
+        &sources,
+    )
+    .await
+}
+
+/// Both must refuse a privileged Pod, and are measured on one that they admit.
+async fn compare(
+    bench: &Bench,
+    name: &str,
+    (file, path): (&Value, &str),
+    sources: &[String],
+) -> Result<()> {
+    let servers = [
+        (MeasuredServer::ours(bench, file).await?, path),
+        (opa(bench, sources).await?, "/"),
+    ];
+    let mut targets = Vec::new();
+    for privileged in [true, false] {
+        targets.clear();
+        for (server, path) in &servers {
+            let target = Target::new(
+                bench,
+                server.port,
+                path,
+                policies::review(bench, privileged)?,
+            )
+            .await?;
+            let answer = target.answer()?;
+            ensure!(
+                answer["response"]["allowed"] == !privileged,
+                "{path} answers {answer}"
+            );
+            targets.push(target);
+        }
+    }
+    let costs = Cost::of_each(
+        bench,
+        &Vec::from_iter(servers.iter().map(|it| &it.0).zip(&targets)),
+    )
+    .await?;
+    row(&[
+        &name,
+        &costs[0].cpu,
+        &costs[1].cpu,
+        &costs[1].cpu.over(&costs[0].cpu),
+    ]);
+    Ok(())
+}
+
+async fn opa(bench: &Bench, sources: &[String]) -> Result<MeasuredServer> {
+    let folder = tempfile::tempdir()?;
+    for (nth, source) in sources.iter().enumerate() {
+        std::fs::write(folder.path().join(format!("{nth}.rego")), source)?;
+    }
     let (port, probe_port) = (free_port(), free_port());
     let mut opa = Command::new("opa");
     opa.args([
@@ -43,7 +136,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
         "--skip-version-check",
         "--log-level=error",
         "--optimize-store-for-read-speed",
-        "rule.rego",
+        ".",
     ])
     .args([
         format!("--addr=https://127.0.0.1:{port}"),
@@ -53,42 +146,5 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     .arg(&bench.leaf.cert_file)
     .arg("--tls-private-key-file")
     .arg(&bench.leaf.key_file);
-    let opa = MeasuredServer::start(opa, folder, (port, probe_port), "/health").await?;
-
-    let theirs = Target::new(bench, port, "/", bench.request.clone()).await?;
-    let (rule, restricted) = (
-        ours.validate(bench, "rule").await?,
-        ours.validate(bench, POD_SECURITY).await?,
-    );
-    let verdicts =
-        [theirs.answer()?, rule.answer()?].map(|mut answer| answer["response"]["allowed"].take());
-    ensure!(
-        verdicts[0].is_boolean() && verdicts[0] == verdicts[1],
-        "OPA and we disagree: {verdicts:?}"
-    );
-    let costs = Cost::of_each(
-        bench,
-        &[(&opa, &theirs), (&ours, &rule), (&ours, &restricted)],
-    )
-    .await?;
-    table(
-        "Beside OPA",
-        &[
-            "Work",
-            "CPU µs/request",
-            "Requests/s",
-            "Times less than OPA",
-        ],
-    );
-    for (name, cost) in [
-        "OPA's server, one rule",
-        "Wasmgate, the same rule",
-        "Wasmgate, the whole restricted level",
-    ]
-    .iter()
-    .zip(&costs)
-    {
-        row(&[name, &cost.cpu, &cost.rate, &costs[0].cpu.over(&cost.cpu)]);
-    }
-    Ok(())
+    MeasuredServer::start(opa, folder, (port, probe_port), "/health").await
 }

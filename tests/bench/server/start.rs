@@ -12,6 +12,7 @@ use crate::report::{Rounds, row, table};
 #[derive(Default)]
 struct Figures {
     ready: Rounds,
+    optimised: Rounds,
     settled: Rounds,
     peak: Rounds,
 }
@@ -49,6 +50,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
             "Server",
             "Ready ms",
             "Times sooner",
+            "Optimised ms",
             "Settled MB",
             "Peak MB",
         ],
@@ -63,6 +65,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
                 &name,
                 &figures.ready,
                 &theirs.ready.over(&figures.ready),
+                &figures.optimised,
                 &figures.settled,
                 &figures.peak,
             ]);
@@ -87,6 +90,9 @@ impl Figures {
         tokio::time::sleep(bench.period).await;
         let [settled, peak, _] = server.memory()?;
         self.ready.0.push(server.ready_after.as_secs_f64() * 1000.0);
+        self.optimised
+            .0
+            .push(server.settled_after.as_secs_f64() * 1000.0);
         self.settled.0.push(settled);
         self.peak.0.push(peak);
         Ok(())

@@ -1,4 +1,4 @@
-//! Latency at half the peak rate, open loop: alone, and beside the server's other work.
+//! Latency at a quarter of the peak rate, open loop: alone, and beside the server's other work.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -40,7 +40,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<()> {
     let rate = Cost::of_each(bench, &[(&server, &target)]).await?[0]
         .rate
         .median()
-        / 2.0;
+        / 4.0;
     let client = bench.pki.client().build()?;
 
     table(

@@ -26,6 +26,7 @@ async fn the_cache_is_shared_by_digest_reused_and_mended() {
     let start = async || {
         let server = serve_with(&policies, &["--cache-dir", cache.path().to_str().unwrap()]).await;
         assert_eq!(message(&server.validate("b", &review()).await), "no");
+        server.wait_until_optimized().await;
         server
     };
     start().await;

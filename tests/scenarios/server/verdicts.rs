@@ -221,6 +221,29 @@ async fn a_set_names_every_objection_and_keeps_to_the_callers_timeout() {
 }
 
 #[tokio::test]
+async fn a_large_set_keeps_its_members_order_when_threads_share_it() {
+    let ids = Vec::from_iter((0..18).map(|nth| format!("p{nth}")));
+    let mut policies = json!({"all": {"members": ids}});
+    for (nth, id) in ids.iter().enumerate() {
+        let validation =
+            json!({"expression": format!("object.kind != 'Pod' || {nth} % 2 == 0"), "message": id});
+        let settings = json!({"validations": [validation], "denialStyle": "ApiServer"});
+        policies[id] = json!({"module": "builtin://cel", "settings": settings});
+    }
+    let server = serve_with(&policies, &["--workers=4"]).await;
+    let expected = Vec::from_iter(
+        ids.iter()
+            .skip(1)
+            .step_by(2)
+            .map(|id| format!("[{id}] {id}")),
+    );
+    for _ in 0..20 {
+        let answer = server.post("/validate-set/all", &review()).await.unwrap();
+        assert_eq!(message(&answer["response"]), expected.join("\n"));
+    }
+}
+
+#[tokio::test]
 async fn the_always_accepted_namespace_is_not_evaluated() {
     let folder = ModuleFolder::new();
     let policies = json!({"p": folder.entry(Guest::denying("no"))});

@@ -135,6 +135,7 @@ impl Serve {
         let defaults = wasmgate_runtime::Options::default();
         let default_cache = modules.policies_download_dir.join(".wasmgate-cache");
         let runtime = Runtime::new(wasmgate_runtime::Options {
+            baseline_first: true,
             cache_dir: Some(modules.cache_dir.clone().unwrap_or(default_cache)),
             precompiled_dir: Some(modules.precompiled_dir.clone()),
             workers: self.workers().unwrap_or(defaults.workers),

@@ -52,6 +52,43 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// With the [`index`](Self::index) that was made of the same text, unless that is empty.
+    pub fn indexed(text: &'a str, index: &[u8]) -> Self {
+        let tokens = index.as_chunks::<16>().0.iter().map(|token| {
+            let words = token.as_chunks().0;
+            let [start, length, after, escaped] =
+                [0, 1, 2, 3].map(|it| u32::from_le_bytes(words[it]));
+            Token {
+                start,
+                length,
+                after,
+                escaped: escaped != 0,
+            }
+        });
+        Self {
+            tokens: match index {
+                [] => OnceCell::new(),
+                _ => Vec::from_iter(tokens).into(),
+            },
+            ..Self::new(text)
+        }
+    }
+
+    /// Where its values lie, for guests that are to read the same text. To change this form, rename
+    /// the export by which a guest asks for it.
+    pub fn index(&self) -> Vec<u8> {
+        let words =
+            |it: &Token| [it.start, it.length, it.after, it.escaped.into()].map(u32::to_le_bytes);
+        Vec::from_iter(self.tokens().iter().map(words))
+            .into_flattened()
+            .into_flattened()
+    }
+
+    /// The string at `path`, or an empty one.
+    pub fn text_at(&self, path: &[&str]) -> String {
+        self.root().text_at(path).to_string()
+    }
+
     pub(crate) fn root(&self) -> Value<'_> {
         match self.tokens() {
             [] => Value::Null,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use wasmgate_cel::Document;
 
 use crate::json::{MAX_DEPTH, too_deep};
 use crate::matching::Resource;
@@ -24,6 +25,7 @@ pub struct Request {
     envelope: Option<Envelope>,
     /// Found once, however many policies deny the request.
     pub(super) only_removes_finalizers: OnceLock<bool>,
+    index: OnceLock<Vec<u8>>,
 }
 
 /// The parts of an admission request that the host itself reads.
@@ -126,6 +128,14 @@ impl Request {
         &self.json
     }
 
+    /// CEL's index of [`json`](Self::json), made once however many policies read it. `None` unless it
+    /// is an admission request whose objects are JSON objects.
+    pub fn index(&self) -> Option<&[u8]> {
+        let mut objects = [self.subject(), self.old_object()].into_iter().flatten();
+        let is_usual = self.envelope.is_some() && objects.all(|it| it.starts_with('{'));
+        is_usual.then(|| &**self.index.get_or_init(|| Document::new(&self.json).index()))
+    }
+
     /// What a mutation is compared with: the object, or the whole of a raw request.
     pub fn subject(&self) -> Option<&str> {
         self.subject.clone().map(|range| &self.json[range])
@@ -169,6 +179,7 @@ impl Request {
 
     /// Shows guests this JSON under a name that an AdmissionRequest does not have.
     pub fn add_field(&mut self, name: &str, json: &str) {
+        self.index.take();
         self.json
             .insert_str(self.json.len() - 1, &format!(",\"{name}\":{json}"));
     }
@@ -220,6 +231,7 @@ impl Request {
             uid: uid.unwrap_or_default(),
             envelope: None,
             only_removes_finalizers: OnceLock::new(),
+            index: OnceLock::new(),
         }
     }
 
@@ -283,6 +295,7 @@ impl Request {
             uid: field("uid", fields.uid)?,
             envelope: Some(envelope),
             only_removes_finalizers: OnceLock::new(),
+            index: OnceLock::new(),
         })
     }
 }

@@ -185,10 +185,8 @@ impl Guest {
         image: Option<&Image>,
         allowance: &Arc<Allowance>,
     ) -> Result<Self, Fault> {
-        let Setup {
-            sandbox, module, ..
-        } = setup;
-        let mut store = Store::new(&sandbox.engine, State::new(setup, allowance));
+        let module = &setup.module;
+        let mut store = Store::new(&module.tier.engine, State::new(setup, allowance));
         store.limiter(|state| &mut state.limits);
         let mut slice = Slice::default();
         store.set_epoch_deadline(1);
@@ -220,7 +218,7 @@ impl Guest {
         {
             let found = match is_memory {
                 true => memory.map(Extern::from),
-                false => sandbox.linker.get(&mut store, from, name).ok(),
+                false => module.tier.linker.get(&mut store, from, name).ok(),
             };
             imports.push(found.ok_or_else(|| {
                 Fault::Guest(format!(
@@ -282,8 +280,11 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         let ticker = &self.store.data().sandbox().ticker;
+        // The pool restores every page that was ever written in a slot, after each instance. So it is
+        // made to forget those of our own calls, and now and then those of an unusual request.
+        let is_unusual = self.store.data().client.is_quiet || fastrand::u16(..1024) == 0;
         let (is_crowded, is_short) = (ticker.is_crowded(), ticker.is_memory_short());
-        if is_crowded {
+        if is_crowded || is_unusual {
             pages::release_memory(self.memory.data_mut(&mut self.store));
         }
         if is_crowded || is_short || self.has_failed {

@@ -10,6 +10,7 @@ use wasmtime::{Caller, Extern, Memory};
 use super::limits::Limits;
 use super::log::Logged;
 use super::{Fault, PolicyContext, Setup, Tape};
+use crate::sandbox::lanes::BULKY;
 use crate::sandbox::{Allowance, Sandbox};
 
 /// The largest reply, or payload of a host call: several times the largest object.
@@ -59,6 +60,14 @@ pub(crate) struct Input {
 impl Input {
     pub(crate) fn len(&self) -> usize {
         self.pieces().iter().map(|piece| piece.len()).sum()
+    }
+
+    /// A bulky request has none, as its index would count against nobody's share.
+    pub(super) fn index(&self) -> Option<&[u8]> {
+        self.request
+            .as_ref()
+            .filter(|it| it.json().len() <= BULKY)?
+            .index()
     }
 
     pub(super) fn pieces(&self) -> [&str; 5] {

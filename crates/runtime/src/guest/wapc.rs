@@ -7,12 +7,16 @@ use super::state::view;
 use super::{Fault, Guest, Input, State, host};
 
 const MODULE: &str = "wapc";
+/// `validate`, with the request's index and the length of that after the payload.
+const INDEXED: &str = "validate_indexed";
 const START_UP: [&str; 3] = ["_initialize", "_start", "wapc_init"];
 
 #[derive(Default)]
 pub(super) struct Exchange {
     operation: &'static str,
     input: Option<Input>,
+    /// The payload is followed by the request's index.
+    is_indexed: bool,
     response: Option<Vec<u8>>,
     error: Option<Fault>,
     host_response: Vec<u8>,
@@ -47,9 +51,14 @@ impl Guest {
         let function = self
             .function(&export)?
             .typed::<(u32, u32), u32>(&self.store)?;
-        let length = input.len();
+        let index = self.module.takes_index.then(|| input.index()).flatten();
+        let (operation, length) = match index {
+            Some(index) => (INDEXED, input.len() + index.len() + size_of::<u32>()),
+            None => (operation, input.len()),
+        };
         self.store.data_mut().wapc = Exchange {
             operation,
+            is_indexed: index.is_some(),
             input: Some(input),
             ..Exchange::default()
         };
@@ -76,6 +85,12 @@ pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
             if let Some(input) = &state.wapc.input {
                 memory.put(name, state.wapc.operation.as_bytes())?;
                 memory.put_all(payload, &input.pieces())?;
+                if let Some(index) = state.wapc.is_indexed.then(|| input.index()).flatten() {
+                    let at = payload.saturating_add(input.len() as u32);
+                    memory.put(at, index)?;
+                    let length = index.len() as u32;
+                    memory.put(at.saturating_add(length), &length.to_le_bytes())?;
+                }
             }
             Ok(())
         },

@@ -1,14 +1,12 @@
 //! A guest's memory and globals at one moment, for later instances to start from.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
-use wasmgate_shares::{Claim, Holder};
+use wasmgate_shares::Claim;
 use wasmtime::{InstancePre, ModuleExport, Val};
 
 use super::split::memory_module;
-use crate::guest::{Fault, State};
-use crate::sandbox::{Charge, Native, Sandbox};
+use crate::guest::{Fault, Setup, State};
+use crate::sandbox::{Charge, Native, Sandbox, Tier};
 
 const WASM_PAGE: usize = 1 << 16;
 const HOST_PAGE: usize = 1 << 12;
@@ -58,34 +56,38 @@ pub(crate) enum GlobalValue {
 impl Image {
     /// The image, and its form for the cache.
     pub(crate) async fn build(
-        sandbox: &Arc<Sandbox>,
+        setup: &Setup,
         snapshot: Snapshot,
     ) -> wasmtime::Result<(Self, Native)> {
         // The compiler has three copies at once, after the snapshot has gone.
         let allowance = snapshot.charge.allowance();
         let copies = allowance.reserve(2 * snapshot.memory.len()).await;
-        let sandbox = sandbox.clone();
+        let (sandbox, tier) = (setup.sandbox.clone(), setup.module.tier.clone());
         tokio::task::spawn_blocking(move || {
             let (wasm, _copies) = (snapshot.to_module(), copies);
             drop(snapshot.memory);
             // wasmtime hands even this little to rayon. The compiler's pool may be busy for minutes, and
             // the global one may be full of callers who are waiting for this very image.
             let own_pool = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
-            let native = own_pool.install(|| Native::compile(&sandbox.engine, &wasm))?;
-            Ok((Self::load(&sandbox, &native, snapshot.registers)?, native))
+            let native = own_pool.install(|| Native::compile(&tier.engine, &wasm))?;
+            Ok((
+                Self::load(&sandbox, &tier, &native, snapshot.registers)?,
+                native,
+            ))
         })
         .await?
     }
 
     pub(crate) fn load(
         sandbox: &Sandbox,
+        tier: &Tier,
         native: &Native,
         registers: Registers,
     ) -> wasmtime::Result<Self> {
-        let module = native.load(&sandbox.engine, sandbox.cache.dir())?;
+        let module = native.load(&tier.engine, sandbox.cache.dir())?;
         let memory = module.get_export_index("memory");
         Ok(Self {
-            instance: sandbox.linker.instantiate_pre(&module)?,
+            instance: tier.linker.instantiate_pre(&module)?,
             memory: memory.ok_or_else(|| wasmtime::format_err!("the image has no memory"))?,
             registers,
             weight: native.weight(),
@@ -93,9 +95,15 @@ impl Image {
         })
     }
 
-    /// Counts it against `holder` for as long as it lives.
-    pub(crate) fn claimed(self, sandbox: &Sandbox, holder: Holder) -> Result<Self, Fault> {
-        let claim = sandbox.images.try_take(holder, self.weight);
+    /// Counts it against the policy for as long as it lives, unless it soon makes way for another.
+    pub(crate) fn claimed(self, setup: &Setup) -> Result<Self, Fault> {
+        if setup.module.is_baseline() {
+            return Ok(self);
+        }
+        let claim = setup
+            .sandbox
+            .images
+            .try_take(setup.client.loader, self.weight);
         Ok(Self {
             _claim: Some(claim.ok_or(Fault::NoRoom("image"))?),
             ..self

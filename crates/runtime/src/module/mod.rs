@@ -17,7 +17,7 @@ use wasmgate_shares::{Claim, Holder};
 use wasmtime::{Engine, Module, ModuleExport};
 
 use crate::guest::Fault;
-use crate::sandbox::{Cache, Key, Native, Sandbox, portable_engine, throwaway_engine};
+use crate::sandbox::{Cache, Key, Native, Sandbox, Tier, portable_engine, throwaway_engine};
 
 /// What the compiler needs at its peak, for each byte of a module's code and of its largest function.
 const MEMORY_PER_BYTE: (usize, usize) = (24, 1000);
@@ -27,7 +27,10 @@ pub(crate) struct Compiled {
     pub(crate) metadata: Option<Metadata>,
     pub(crate) is_rego: bool,
     pub(crate) is_tinygo: bool,
+    pub(crate) tier: Arc<Tier>,
     pub(crate) code: Module,
+    /// Kept by baseline code, until it has been optimised.
+    pub(crate) baseline_of: Option<Wasm>,
     pub(crate) imports: Vec<Import>,
     /// The memory that `code` imports, as it is before anything has run.
     pub(crate) initial: Option<Image>,
@@ -36,8 +39,17 @@ pub(crate) struct Compiled {
     /// Its mutable globals, or why memory and globals are not all of its state.
     pub(crate) globals: Result<Vec<ModuleExport>, String>,
     pub(crate) guest_call: Option<ModuleExport>,
+    /// It is one of our guests that run CEL, and can be given the request's index.
+    pub(crate) takes_index: bool,
     /// That of whoever loaded it first.
-    _claim: Claim,
+    _claim: Option<Claim>,
+}
+
+/// A module as it was written.
+#[derive(Clone)]
+pub(crate) struct Wasm {
+    pub(crate) bytes: Bytes,
+    pub(crate) digest: String,
 }
 
 /// Read once, since every instance needs them.
@@ -73,18 +85,45 @@ pub fn precompile(wasm: &[u8], dir: &Path) -> Result<(), String> {
     compile().map_err(|error| format!("{error:#}"))
 }
 
+impl Wasm {
+    /// What its code is shared under.
+    pub(crate) fn key(&self) -> Key {
+        Key::of(&[self.digest.as_bytes()])
+    }
+
+    /// Whether its optimised code seems to be on disk.
+    pub(crate) fn is_cached(&self, sandbox: &Sandbox) -> bool {
+        let (portable, key) = self.portable_entry(sandbox);
+        let paths = [
+            sandbox.cache.path(&self.cache_key(sandbox)),
+            portable.path(&key),
+        ];
+        paths.iter().flatten().any(|path| path.exists())
+    }
+
+    fn cache_key(&self, sandbox: &Sandbox) -> Key {
+        sandbox.cache.key(&[b"code", self.digest.as_bytes()])
+    }
+
+    fn portable_entry(&self, sandbox: &Sandbox) -> (Cache, Key) {
+        let folder = sandbox.options.precompiled_dir.clone();
+        (
+            Cache::new(folder, &sandbox.optimized.engine),
+            portable_key(&self.digest),
+        )
+    }
+}
+
 impl Compiled {
-    pub(crate) async fn new(
+    pub(crate) async fn optimized(
         sandbox: &Arc<Sandbox>,
-        wasm: Bytes,
-        digest: String,
+        wasm: Wasm,
         holder: Holder,
     ) -> wasmtime::Result<Self> {
         let source = Arc::new(Source {
             sandbox: sandbox.clone(),
-            key: sandbox.cache.key(&[b"code", digest.as_bytes()]),
+            tier: sandbox.optimized.clone(),
             wasm,
-            digest,
             holder,
         });
         let (turn, cached) = (sandbox.reading.take(holder, 1).await, source.clone());
@@ -96,29 +135,58 @@ impl Compiled {
         let turn = sandbox.compiling.take(holder, 1).await;
         let compile = move || {
             let _turn = turn;
-            source.cached().unwrap_or_else(|| source.compile())
+            source.cached().unwrap_or_else(|| {
+                source.check_size()?;
+                let (obstacle, code) = source.compile()?;
+                let sandbox = &source.sandbox;
+                sandbox
+                    .cache
+                    .offer(&source.wasm.cache_key(sandbox), &obstacle, &code);
+                source.load(&obstacle, &code)
+            })
         };
         tokio::task::spawn_blocking(compile).await?
+    }
+
+    /// This takes about as long as reading code does, and must not wait behind the other compiler.
+    pub(crate) async fn baseline(
+        sandbox: &Arc<Sandbox>,
+        tier: &Arc<Tier>,
+        wasm: &Wasm,
+        holder: Holder,
+    ) -> wasmtime::Result<Self> {
+        let mut source = Source {
+            sandbox: sandbox.clone(),
+            tier: tier.clone(),
+            wasm: wasm.clone(),
+            holder,
+        };
+        let turn = sandbox.reading.take(holder, 1).await;
+        let compile = move || {
+            let _turn = turn;
+            // The original holds a part of the memory for downloads.
+            source.wasm.bytes = Bytes::copy_from_slice(&source.wasm.bytes);
+            let (obstacle, code) = source.compile()?;
+            source.load(&obstacle, &code)
+        };
+        tokio::task::spawn_blocking(compile).await?
+    }
+
+    pub(crate) fn is_baseline(&self) -> bool {
+        self.baseline_of.is_some()
     }
 }
 
 struct Source {
     sandbox: Arc<Sandbox>,
-    wasm: Bytes,
-    digest: String,
-    key: Key,
+    tier: Arc<Tier>,
+    wasm: Wasm,
     holder: Holder,
 }
 
 impl Source {
     fn cached(&self) -> Option<wasmtime::Result<Compiled>> {
-        let Sandbox {
-            cache,
-            options,
-            engine,
-            ..
-        } = &*self.sandbox;
-        let from = |cache: &Cache, key| {
+        let from = |cache: &Cache, key: &Key| {
             let (obstacle, code) = cache.get(key)?;
             // Any other error may be the entry's, which compiling anew would mend.
             Some(self.load(&obstacle, &code)).filter(|loaded| {
@@ -128,33 +196,21 @@ impl Source {
                     .is_none_or(|error| error.is::<Fault>())
             })
         };
-        let portable = portable_key(&self.digest);
-        from(cache, &self.key).or_else(|| {
-            from(
-                &Cache::new(options.precompiled_dir.clone(), engine),
-                &portable,
-            )
+        from(&self.sandbox.cache, &self.wasm.cache_key(&self.sandbox)).or_else(|| {
+            let (portable, key) = self.wasm.portable_entry(&self.sandbox);
+            from(&portable, &key)
         })
     }
 
-    fn compile(&self) -> wasmtime::Result<Compiled> {
-        let Sandbox {
-            cache,
-            lanes,
-            engine,
-            ..
-        } = &*self.sandbox;
-        self.check_size()?;
-        let (obstacle, code) =
-            lanes.compile(|| translate(&throwaway_engine(engine)?, &self.wasm))?;
-        cache.offer(&self.key, &obstacle, &code);
-        self.load(&obstacle, &code)
+    fn compile(&self) -> wasmtime::Result<(Vec<u8>, Vec<Native>)> {
+        let compile = || translate(&throwaway_engine(&self.tier.engine)?, &self.wasm.bytes);
+        self.sandbox.lanes.compile(compile)
     }
 
     /// The compiler cannot be stopped, so only the cluster's own modules may be of any size.
     fn check_size(&self) -> wasmtime::Result<()> {
         let (mut all, mut largest) = (0, 0);
-        for payload in wasmparser::Parser::new(0).parse_all(&self.wasm) {
+        for payload in wasmparser::Parser::new(0).parse_all(&self.wasm.bytes) {
             if let wasmparser::Payload::CodeSectionEntry(body) = payload? {
                 all += body.range().len();
                 largest = largest.max(body.range().len());
@@ -175,14 +231,20 @@ impl Source {
         let [code, initial @ ..] = parts else {
             wasmtime::bail!("the cache entry holds no code");
         };
-        let metadata = Metadata::from_module(&self.wasm)?;
+        let metadata = Metadata::from_module(&self.wasm.bytes)?;
         let weight = parts.iter().map(Native::weight).sum();
-        let claim = self.sandbox.modules.try_take(self.holder, weight);
-        let claim = claim.ok_or(Fault::NoRoom("code"))?;
-        let code = code.load(&self.sandbox.engine, self.sandbox.cache.dir())?;
+        let is_optimized = Arc::ptr_eq(&self.tier, &self.sandbox.optimized);
+        let claim = || {
+            self.sandbox
+                .modules
+                .try_take(self.holder, weight)
+                .ok_or(Fault::NoRoom("code"))
+        };
+        let claim = is_optimized.then(claim).transpose()?;
+        let code = code.load(&self.tier.engine, self.sandbox.cache.dir())?;
         let initial = initial
             .first()
-            .map(|memory| Image::load(&self.sandbox, memory, Registers::default()));
+            .map(|memory| Image::load(&self.sandbox, &self.tier, memory, Registers::default()));
         let globals = (0..).map_while(|index| code.get_export_index(&split::global_export(index)));
         let imports = code.imports().map(|import| Import {
             from: import.module().into(),
@@ -191,10 +253,12 @@ impl Source {
         });
         Ok(Compiled {
             imports: imports.collect(),
-            digest: self.digest.clone(),
+            digest: self.wasm.digest.clone(),
+            tier: self.tier.clone(),
+            baseline_of: (!is_optimized).then(|| self.wasm.clone()),
             metadata,
-            is_rego: metadata::is_rego(&self.wasm)?,
-            is_tinygo: is_tinygo(&self.wasm, &code),
+            is_rego: metadata::is_rego(&self.wasm.bytes)?,
+            is_tinygo: is_tinygo(&self.wasm.bytes, &code),
             initial: initial.transpose()?,
             start: code
                 .get_export_index(split::START_EXPORT)
@@ -203,6 +267,7 @@ impl Source {
                 [] => Ok(globals.collect()),
                 why => Err(String::from_utf8_lossy(why).into_owned()),
             },
+            takes_index: code.get_export_index("wasmgate_takes_index_1").is_some(),
             guest_call: code.get_export_index("__guest_call"),
             code,
             _claim: claim,

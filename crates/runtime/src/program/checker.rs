@@ -30,7 +30,7 @@ impl Runtime {
             capabilities: HostCapabilities::all(),
             ..Grants::default()
         };
-        let module = self.compile(wasm, None, Holder::default()).await?;
+        let module = self.compile(wasm, Holder::default()).await?;
         Ok(SettingsChecker {
             runtime: self.clone(),
             setup: self.setup(module, PolicyContext::new(id, grants, Arc::new(NoHost))),

@@ -223,6 +223,7 @@ impl Configured {
             digest: self.setup.module.digest.clone(),
             start,
             start_reason,
+            optimizing: self.setup.module.is_baseline(),
         }
     }
 

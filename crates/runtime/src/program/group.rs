@@ -89,7 +89,7 @@ impl LoadedGroup {
     pub(super) fn modules(&self) -> Vec<ModuleStatus> {
         self.members
             .iter()
-            .map(|(name, member)| member.configured.status(Some(name)))
+            .map(|(name, member)| member.configured().status(Some(name)))
             .collect()
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use wasmgate_gatekeeper::{Constraint, rego};
 use wasmgate_kubernetes::text;
@@ -14,13 +15,14 @@ use wasmgate_policy::host::HostError;
 use wasmgate_policy::metadata::{ExecutionMode, Metadata, ProtocolVersion};
 use wasmgate_shares::Holder;
 
+use super::baseline::Baseline;
 use super::configured::{Abi, Configured};
 use super::constraint::LoadedConstraint;
 use super::group::LoadedGroup;
 use super::schedule::Scheduled;
 use super::{Loaded, Program, source};
 use crate::guest::{Fault, PolicyContext, Setup};
-use crate::module::{self, Compiled};
+use crate::module::{self, Compiled, Wasm};
 use crate::rego::Rego;
 use crate::sandbox::{Held, Key, Sandbox, Shared};
 use crate::warm::{Rehearsal, StartingPoint};
@@ -33,11 +35,12 @@ const COPIES_OF_SETTINGS: usize = 3;
 
 /// Loads policies. Clones share modules, images and the pool.
 #[derive(Clone)]
-pub struct Runtime(Arc<Inner>);
+pub struct Runtime(pub(super) Arc<Inner>);
 
-struct Inner {
-    sandbox: Arc<Sandbox>,
-    modules: Shared<Compiled>,
+pub(super) struct Inner {
+    pub(super) sandbox: Arc<Sandbox>,
+    pub(super) modules: Shared<Compiled>,
+    pub(super) baseline: Baseline,
     points: Shared<StartingPoint>,
 }
 
@@ -56,6 +59,21 @@ struct Role {
     /// A cluster policy loads as one that blocks, since its mode can change with no new load.
     holder: Holder,
     may_mutate: bool,
+}
+
+/// All that makes a policy of a compiled module.
+#[derive(Clone)]
+pub(super) struct Recipe {
+    pub(super) id: String,
+    pub(super) holder: Holder,
+    spec: ModuleSpec,
+    /// In place of the metadata's.
+    mode: Option<ExecutionMode>,
+    host: Arc<dyn HostCalls>,
+    may_mutate: bool,
+    /// Nobody has seen it speak the protocol, or vouched for it.
+    is_unproven: bool,
+    needs_fresh_seeds: bool,
 }
 
 /// Why an entry did not become a program.
@@ -78,6 +96,7 @@ impl Runtime {
         Ok(Self(Arc::new(Inner {
             sandbox,
             modules: Shared::new(),
+            baseline: Baseline::new(),
             points: Shared::new(),
         })))
     }
@@ -173,7 +192,7 @@ impl Runtime {
     /// Checks that `wasm` is a waPC policy that speaks protocol `v1`.
     pub(super) async fn check_protocol(&self, wasm: Bytes) -> Result<(), LoadError> {
         let client = PolicyContext::new("annotate", Grants::default(), Arc::new(NoHost));
-        let setup = self.setup(self.compile(wasm, None, client.loader).await?, client);
+        let setup = self.setup(self.compile(wasm, client.loader).await?, client);
         self.configured(setup, &ModuleSpec::default(), Abi::Wapc(None))?
             .check_protocol()
             .await
@@ -185,6 +204,23 @@ impl Runtime {
         work: impl Future<Output = T> + Send + 'static,
     ) -> Option<T> {
         self.0.sandbox.lanes.background.run(work).await
+    }
+
+    /// How many threads, besides the caller's, seem to have nothing to do just now.
+    pub fn spare_threads(&self) -> usize {
+        let sandbox = &self.0.sandbox;
+        sandbox
+            .options
+            .workers
+            .saturating_sub(1 + sandbox.ticker.guests())
+    }
+
+    /// Starts a part of a request's `work` on one of those. `None` if it panicked.
+    pub fn beside<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Option<T>> + use<T, F> {
+        AbortOnDropHandle::new(self.0.sandbox.lanes.slow.spawn(work)).map(Result::ok)
     }
 
     /// Handles one request on this thread, until that [steps aside](crate::step_aside). `None` if it
@@ -218,52 +254,65 @@ impl Runtime {
         &self,
         id: &str,
         spec: &ModuleSpec,
-        mut mode: Option<ExecutionMode>,
+        mode: Option<ExecutionMode>,
         supply: Supply<'_>,
         Role { holder, may_mutate }: Role,
     ) -> Result<Arc<Scheduled>, LoadError> {
         let pinned = spec.module_digest.as_deref();
         let (Supply::Fetched(services) | Supply::Named(services) | Supply::InUse(services)) =
             supply;
-        let mut spec = spec.clone();
-        let module = match supply {
+        let mut recipe = Recipe {
+            id: id.to_owned(),
+            holder,
+            spec: spec.clone(),
+            mode,
+            host: services.host.clone(),
+            may_mutate,
+            is_unproven: matches!(supply, Supply::Fetched(_)),
+            // One that the user names runs once, or to be timed, so no seed repeats where that matters.
+            needs_fresh_seeds: may_mutate && !matches!(supply, Supply::Named(_)),
+        };
+        let wasm = match supply {
             _ if spec.module == rego::MODULE => {
                 let source;
-                ((source, spec), mode) = (source::split(&spec)?, Some(ExecutionMode::Gatekeeper));
-                self.compile_source(&source, holder).await?
+                ((source, recipe.spec), recipe.mode) =
+                    (source::split(spec)?, Some(ExecutionMode::Gatekeeper));
+                let module = self.compile_source(&source, holder).await?;
+                return self.configure(module, recipe).await.map(Scheduled::new);
             }
             Supply::Fetched(_) | Supply::Named(_) => {
                 let wasm = services.modules.fetch(&spec.module, pinned, holder).await;
-                self.compile(wasm.map_err(LoadError::passing)?, pinned, holder)
+                self.identify(wasm.map_err(LoadError::passing)?, pinned, holder)
                     .await?
             }
             Supply::InUse(_) => {
+                // In this order, since its baseline code may be making way just now.
                 let key = Key::of(&[pinned.unwrap_or_default().as_bytes()]);
-                let gone = async { Err(LoadError::lasting("the module is no longer loaded")) };
-                self.0.modules.get_or_make(&key, gone).await?
+                let source = self.0.baseline.source_of(&key);
+                if let Some(module) = self.0.modules.get(&key) {
+                    return self.configure(module, recipe).await.map(Scheduled::new);
+                }
+                source.ok_or_else(|| LoadError::lasting("the module is no longer loaded"))?
             }
         };
-        let mut client = PolicyContext::new(id, spec.grants(), services.host.clone());
-        (client.loader, client.may_mutate) = (holder, may_mutate);
-        let setup = self.setup(module, client);
-        let version = setup
-            .module
-            .metadata
-            .as_ref()
-            .and_then(|metadata| metadata.protocol_version);
-        let unproven = version != Some(ProtocolVersion::V1) && matches!(supply, Supply::Fetched(_));
-        // One that the user names runs once, or to be timed, so no seed repeats where that matters.
-        let fresh_seeds = may_mutate && !matches!(supply, Supply::Named(_));
-        let runtime = self.clone();
-        let prepare = async move {
-            runtime
-                .prepare(setup, &spec, mode, unproven, fresh_seeds)
-                .await
-        };
+        if let Some(early) = Box::pin(self.on_baseline(&wasm, &recipe)).await {
+            return Ok(early);
+        }
+        let module = self.optimize(wasm, holder).await?;
+        self.configure(module, recipe).await.map(Scheduled::new)
+    }
+
+    pub(super) async fn configure(
+        &self,
+        module: Held<Compiled>,
+        recipe: Recipe,
+    ) -> Result<Configured, LoadError> {
+        let mut client = PolicyContext::new(&recipe.id, recipe.spec.grants(), recipe.host.clone());
+        (client.loader, client.may_mutate) = (recipe.holder, recipe.may_mutate);
+        let (runtime, setup) = (self.clone(), self.setup(module, client));
+        let prepare = async move { runtime.prepare(setup, &recipe).await };
         let configured = self.0.sandbox.lanes.slow.run(prepare).await;
-        configured
-            .ok_or_else(|| LoadError::passing("loading was cut short"))?
-            .map(Scheduled::new)
+        configured.ok_or_else(|| LoadError::passing("loading was cut short"))?
     }
 
     async fn compile_source(
@@ -275,9 +324,16 @@ impl Runtime {
         let make = async {
             let wasm = source::compile(sandbox, source, holder).await?;
             let digest = module::digest(&wasm);
-            Compiled::new(sandbox, wasm.into(), digest, holder)
-                .await
-                .map_err(unusable)
+            Compiled::optimized(
+                sandbox,
+                Wasm {
+                    bytes: wasm.into(),
+                    digest,
+                },
+                holder,
+            )
+            .await
+            .map_err(unusable)
         };
         self.0
             .modules
@@ -288,28 +344,43 @@ impl Runtime {
     pub(super) async fn compile(
         &self,
         wasm: Bytes,
-        pinned: Option<&str>,
         holder: Holder,
     ) -> Result<Held<Compiled>, LoadError> {
-        let Inner {
-            sandbox, modules, ..
-        } = &*self.0;
-        let digest = {
-            let (_turn, wasm) = (sandbox.reading.take(holder, 1).await, wasm.clone());
-            tokio::task::spawn_blocking(move || module::digest(&wasm))
-                .await
-                .map_err(LoadError::passing)?
-        };
-        if let Some(pinned) = pinned.filter(|pinned| *pinned != digest) {
-            return Err(LoadError::passing(format!(
+        self.optimize(self.identify(wasm, None, holder).await?, holder)
+            .await
+    }
+
+    async fn identify(
+        &self,
+        bytes: Bytes,
+        pinned: Option<&str>,
+        holder: Holder,
+    ) -> Result<Wasm, LoadError> {
+        let (_turn, wasm) = (self.0.sandbox.reading.take(holder, 1).await, bytes.clone());
+        let digest = tokio::task::spawn_blocking(move || module::digest(&wasm));
+        let digest = digest.await.map_err(LoadError::passing)?;
+        match pinned.filter(|pinned| *pinned != digest) {
+            Some(pinned) => Err(LoadError::passing(format!(
                 "the module's digest is {digest}, not {pinned}"
-            )));
+            ))),
+            None => Ok(Wasm { bytes, digest }),
         }
-        let key = Key::of(&[digest.as_bytes()]);
-        let module = modules
-            .get_or_make(&key, Compiled::new(sandbox, wasm, digest, holder))
-            .await;
-        module.map_err(unusable)
+    }
+
+    pub(super) async fn optimize(
+        &self,
+        wasm: Wasm,
+        holder: Holder,
+    ) -> Result<Held<Compiled>, LoadError> {
+        let (key, compile) = (
+            wasm.key(),
+            Compiled::optimized(&self.0.sandbox, wasm, holder),
+        );
+        self.0
+            .modules
+            .get_or_make(&key, compile)
+            .await
+            .map_err(unusable)
     }
 
     pub(super) fn setup(&self, module: Held<Compiled>, client: PolicyContext) -> Setup {
@@ -341,19 +412,16 @@ impl Runtime {
         })
     }
 
-    async fn prepare(
-        &self,
-        setup: Setup,
-        spec: &ModuleSpec,
-        forced: Option<ExecutionMode>,
-        unproven: bool,
-        fresh_seeds: bool,
-    ) -> Result<Configured, LoadError> {
-        let metadata = setup.module.metadata.as_ref();
+    async fn prepare(&self, setup: Setup, recipe: &Recipe) -> Result<Configured, LoadError> {
+        let (spec, metadata) = (&recipe.spec, setup.module.metadata.as_ref());
+        let version = metadata.and_then(|metadata| metadata.protocol_version);
+        let unproven = recipe.is_unproven && version != Some(ProtocolVersion::V1);
         if let Some(metadata) = metadata {
             metadata.check_compatible().map_err(LoadError::lasting)?;
         }
-        let mode = forced.map_or_else(|| execution_mode(metadata, setup.module.is_rego), Ok)?;
+        let mode = recipe
+            .mode
+            .map_or_else(|| execution_mode(metadata, setup.module.is_rego), Ok)?;
 
         let warm = self.0.sandbox.options.warm_start && spec.warm_start != Some(false);
         let abi = if mode == ExecutionMode::Wasi {
@@ -365,7 +433,7 @@ impl Runtime {
 
         if mode == ExecutionMode::Wapc && warm {
             let (point, checked) = self
-                .starting_point(&configured, fresh_seeds, unproven)
+                .starting_point(&configured, recipe.needs_fresh_seeds, unproven)
                 .await?;
             let proven = checked || point.proves_settings();
             configured.abi = Abi::Wapc(Some(point));
@@ -421,13 +489,18 @@ impl Runtime {
         } = configured;
         let (sandbox, holder) = (&setup.sandbox, setup.client.loader);
         // A cluster policy shares none with a tenant's, which may have had no room for its own.
-        let terms = [needs_fresh_seeds, holder.has_reserve()].map(u8::from);
+        let terms = [
+            needs_fresh_seeds,
+            holder.has_reserve(),
+            setup.module.is_baseline(),
+        ]
+        .map(u8::from);
         let digest = setup.module.digest.as_bytes();
         let key = (sandbox.cache).key(&[b"image", digest, settings.as_bytes(), &terms]);
         let mut checked = false;
         let make = async {
             let reading = sandbox.reading.take(holder, 1).await;
-            if let Some(point) = StartingPoint::cached(sandbox, &key, holder).await {
+            if let Some(point) = StartingPoint::cached(setup, &key).await {
                 return Ok(point);
             }
             drop(reading);

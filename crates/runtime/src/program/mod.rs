@@ -1,6 +1,7 @@
 //! A policy's program: a module with its settings, or a group of them.
 
 mod annotate;
+mod baseline;
 mod checker;
 mod configured;
 mod constraint;
@@ -58,16 +59,16 @@ impl Program {
     /// Each module's digest, and how warm its instances start.
     pub fn modules(&self) -> Vec<ModuleStatus> {
         match &self.0 {
-            Loaded::Module(module) => vec![module.configured.status(None)],
+            Loaded::Module(module) => vec![module.configured().status(None)],
             Loaded::Group(group) => group.modules(),
-            Loaded::Constraint(it) => vec![it.template.configured.status(None)],
+            Loaded::Constraint(it) => vec![it.template.configured().status(None)],
         }
     }
 
     /// How long the module's own code takes over one request, where that can be told apart. For `bench`.
     pub async fn time_in_guest(&self, request: &Arc<Request>) -> Option<Duration> {
         match &self.0 {
-            Loaded::Module(module) => module.configured.time_in_guest(request).await,
+            Loaded::Module(module) => module.configured().time_in_guest(request).await,
             Loaded::Group(_) | Loaded::Constraint(_) => None,
         }
     }
@@ -80,7 +81,7 @@ impl Program {
             Loaded::Constraint(it) => vec![&it.template],
         };
         for module in modules {
-            module.configured.check_settings().await?;
+            module.configured().check_settings().await?;
         }
         Ok(())
     }

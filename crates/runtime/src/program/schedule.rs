@@ -1,11 +1,14 @@
 //! Gives each evaluation of a module a thread to begin on.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 use wasmgate_kubernetes::review::Request;
 use wasmgate_policy::verdict::{Evaluation, Failure, FailureKind};
 
@@ -20,9 +23,13 @@ const MAX_ADMITTED: usize = 256;
 const LONG: Duration = Duration::from_millis(2);
 /// For the slow lane to report in, after the caller's deadline.
 const GRACE: Duration = Duration::from_millis(20);
+/// How long a call with no deadline waits for optimised code.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Scheduled {
-    pub(super) configured: Configured,
+    configured: ArcSwap<Configured>,
+    /// While it runs on baseline code, the task that replaces that. It has the channel's sender.
+    optimizing: Option<(watch::Receiver<()>, AbortOnDropHandle<()>)>,
     admitted: AtomicUsize,
     /// The last evaluation computed for long, so the next does not begin on a serving thread.
     is_sluggish: AtomicBool,
@@ -38,33 +45,85 @@ impl Drop for Admitted<'_> {
 
 impl Scheduled {
     pub(super) fn new(configured: Configured) -> Arc<Self> {
-        Arc::new(Self {
-            configured,
-            admitted: AtomicUsize::new(0),
-            is_sluggish: AtomicBool::new(false),
-        })
+        Arc::new(Self::of(configured))
     }
 
-    pub(super) async fn evaluate(
-        self: &Arc<Self>,
+    /// Runs `baseline` until there is something `optimized` to take its place.
+    pub(super) fn until(
+        baseline: Configured,
+        optimized: impl Future<Output = Option<Configured>> + Send + 'static,
+    ) -> Arc<Self> {
+        let (handle, ours) = tokio::sync::oneshot::channel::<Weak<Self>>();
+        let (unfinished, finished) = watch::channel(());
+        let task = tokio::spawn(async move {
+            let (optimized, ours) = (optimized.await, ours.await.unwrap_or_default());
+            if let Some((optimized, ours)) = optimized.zip(ours.upgrade()) {
+                ours.configured.store(Arc::new(optimized));
+            }
+            drop(unfinished);
+        });
+        let scheduled = Arc::new(Self {
+            optimizing: Some((finished, AbortOnDropHandle::new(task))),
+            ..Self::of(baseline)
+        });
+        let _ = handle.send(Arc::downgrade(&scheduled));
+        scheduled
+    }
+
+    fn of(configured: Configured) -> Self {
+        Self {
+            configured: ArcSwap::from_pointee(configured),
+            optimizing: None,
+            admitted: AtomicUsize::new(0),
+            is_sluggish: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn configured(&self) -> Arc<Configured> {
+        self.configured.load_full()
+    }
+
+    /// Baseline code is slower and needs more stack, so it may fail where optimised code does not.
+    /// Such a call waits, as it would have for a policy that is still loading.
+    pub(super) async fn evaluate(&self, request: &Arc<Request>, call: Call) -> Evaluation {
+        loop {
+            let configured = self.configured();
+            let evaluation = self.evaluate_on(&configured, request, call).await;
+            let is_final = evaluation.outcome.is_ok() || !configured.setup.module.is_baseline();
+            if is_final || !Box::pin(self.is_optimized_by(call.deadline)).await {
+                return evaluation;
+            }
+        }
+    }
+
+    async fn is_optimized_by(&self, deadline: Option<Instant>) -> bool {
+        let deadline = deadline.unwrap_or_else(|| Instant::now() + LONGEST_WAIT);
+        if let Some((finished, _)) = &self.optimizing {
+            let _ = tokio::time::timeout_at(deadline.into(), finished.clone().changed()).await;
+        }
+        !self.configured().setup.module.is_baseline()
+    }
+
+    async fn evaluate_on(
+        &self,
+        configured: &Arc<Configured>,
         request: &Arc<Request>,
         call: Call,
     ) -> Evaluation {
         let is_bulky = request.json().len() > BULKY;
         // What cannot be imaged may use instructions that are not rewritten to pause.
-        let is_slow = is_bulky
-            || self.is_sluggish.load(Relaxed)
-            || self.configured.setup.module.globals.is_err();
+        let is_slow =
+            is_bulky || self.is_sluggish.load(Relaxed) || configured.setup.module.globals.is_err();
         let terms = Terms {
             holder: call.holder,
-            limit: self.configured.timeout,
+            limit: configured.timeout,
             deadline: call.deadline,
             thread: match call.thread {
                 Thread::Serving if is_slow => Thread::Slow,
                 thread => thread,
             },
         };
-        let mut work = Box::pin(self.clone().run(request.clone(), terms));
+        let mut work = Box::pin(run(configured.clone(), request.clone(), terms));
         let (evaluation, busy) = match terms.thread {
             Thread::Own => return work.await.0,
             Thread::Slow => Box::pin(self.on_slow_lane(work, call)).await,
@@ -82,7 +141,7 @@ impl Scheduled {
             self.is_sluggish.store(is_long, Relaxed);
         }
         if evaluation.outcome.is_ok() {
-            self.configured.offer_for_spot_check(request, call.holder);
+            configured.offer_for_spot_check(request, call.holder);
         }
         evaluation
     }
@@ -99,7 +158,8 @@ impl Scheduled {
             let cause = format!("the policy already has {MAX_ADMITTED} calls in progress");
             return failed(Failure::internal(FailureKind::Overloaded, cause));
         }
-        let done = self.configured.setup.sandbox.lanes.slow.run(work);
+        let configured = self.configured();
+        let done = configured.setup.sandbox.lanes.slow.run(work);
         let done = match call.deadline {
             Some(deadline) => tokio::time::timeout_at((deadline + GRACE).into(), done).await,
             None => Ok(done.await),
@@ -110,21 +170,21 @@ impl Scheduled {
             Err(_) => failed(Failure::timeout()),
         }
     }
+}
 
-    /// The evaluation, and for how long it kept a thread, if it came to an answer or took long anyway.
-    async fn run(
-        self: Arc<Self>,
-        request: Arc<Request>,
-        terms: Terms,
-    ) -> (Evaluation, Option<Duration>) {
-        let (configured, request) = (&self.configured, &request);
-        let evaluate = |allowance| async move { configured.evaluate(request, &allowance).await };
-        match configured.setup.sandbox.run(terms, evaluate).await {
-            (Ok(evaluation), busy) => (evaluation, Some(busy)),
-            (Err(fault), busy) => (
-                Err(fault.into_failure()).into(),
-                (busy > LONG).then_some(busy),
-            ),
-        }
+/// The evaluation, and for how long it kept a thread, if it came to an answer or took long anyway.
+async fn run(
+    configured: Arc<Configured>,
+    request: Arc<Request>,
+    terms: Terms,
+) -> (Evaluation, Option<Duration>) {
+    let (configured, request) = (&configured, &request);
+    let evaluate = |allowance| async move { configured.evaluate(request, &allowance).await };
+    match configured.setup.sandbox.run(terms, evaluate).await {
+        (Ok(evaluation), busy) => (evaluation, Some(busy)),
+        (Err(fault), busy) => (
+            Err(fault.into_failure()).into(),
+            (busy > LONG).then_some(busy),
+        ),
     }
 }

@@ -22,7 +22,8 @@ const LARGE_OPERANDS: usize = 4 << 10;
 /// What an operand's tree can come to, for each byte of its text.
 const TREE_PER_BYTE: usize = 24;
 /// Reserved in the image, so that an ordinary request does not have to grow the memory.
-const ROOM_FOR_A_REQUEST: u32 = 2 << 20;
+/// The pool looks at each of these pages after every evaluation.
+const ROOM_FOR_A_REQUEST: u32 = 512 << 10;
 
 /// The builtins of one module, by the ids it gave them.
 pub(super) type Builtins = Arc<HashMap<u32, (&'static str, Builtin)>>;

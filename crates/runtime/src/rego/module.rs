@@ -56,17 +56,15 @@ impl Module {
         };
         let warm = warmed.is_some();
         allowance.renew(BUILD_LIMIT);
-        let (image, _) = Image::build(&self.setup.sandbox, warmed.unwrap_or(snapshot)).await?;
-        Ok(
-            match image.claimed(&self.setup.sandbox, self.setup.client.loader) {
-                Ok(image) => Data::Parsed {
-                    image,
-                    context,
-                    warm,
-                },
-                Err(_) => Data::Text(json),
+        let (image, _) = Image::build(&self.setup, warmed.unwrap_or(snapshot)).await?;
+        Ok(match image.claimed(&self.setup) {
+            Ok(image) => Data::Parsed {
+                image,
+                context,
+                warm,
             },
-        )
+            Err(_) => Data::Text(json),
+        })
     }
 
     pub(super) fn takes_changes(&self) -> bool {

@@ -60,6 +60,18 @@ impl Cache {
         }
     }
 
+    /// Whether the kernel can drop the pages of a file in its folder.
+    pub(super) fn is_on_disk(&self) -> bool {
+        const TMPFS: u64 = 0x0102_1994;
+        let dir = self
+            .dir
+            .as_ref()
+            .and_then(|dir| std::path::absolute(dir).ok());
+        let mut folders = dir.iter().flat_map(|dir| dir.ancestors());
+        let found = folders.find_map(|it| rustix::fs::statfs(it).ok());
+        found.is_some_and(|it| it.f_type as u64 != TMPFS)
+    }
+
     pub(crate) fn dir(&self) -> Option<&Path> {
         self.dir.as_deref()
     }

@@ -1,7 +1,8 @@
 //! How wasmtime is set up.
 
 use wasmtime::{
-    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, WasmFeatures,
+    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Strategy,
+    WasmFeatures,
 };
 
 use super::Options;
@@ -29,6 +30,17 @@ pub(super) fn engine(options: &Options, slots: u32) -> wasmtime::Result<Engine> 
             .memory_guard_size(64 << 10);
         Engine::new(&frugal)
     })
+}
+
+/// With Winch, wasmtime's baseline compiler. `None` where that has no support, or `engine` was short
+/// of address space. It serves for seconds, so it has no pool.
+pub(super) fn baseline_engine(engine: &Engine) -> Option<Engine> {
+    engine.pooling_allocator_metrics()?;
+    let mut config = common();
+    config
+        .strategy(Strategy::Winch)
+        .wasm_features(WasmFeatures::FUNCTION_REFERENCES, false);
+    Engine::new(&config).ok()
 }
 
 /// Compiles code for `engine`. A compiler keeps its largest buffers for as long as it lives.
@@ -80,7 +92,8 @@ fn pool(options: &Options, slots: u32) -> PoolingAllocationConfig {
         .max_core_instance_size(16 << 20)
         .table_elements(MAX_TABLE_ELEMENTS)
         .max_memory_size(options.memory_limit)
-        .max_unused_warm_slots(128)
+        // Each image keeps a slot of its own, and the ticker limits the pages in them.
+        .max_unused_warm_slots(slots)
         .pagemap_scan(Enabled::Auto)
         .linear_memory_keep_resident(if scans { 2 << 20 } else { 0 })
         .table_keep_resident(64 << 10);

@@ -9,6 +9,7 @@ pub(crate) mod pages;
 mod run;
 mod shared;
 mod ticker;
+mod tier;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,10 +23,9 @@ pub(crate) use native::Native;
 pub(crate) use run::Terms;
 pub(crate) use shared::{Held, Shared};
 pub(crate) use ticker::Ticker;
+pub(crate) use tier::Tier;
 use wasmgate_shares::{Budget, Holder, Stock};
-use wasmtime::{Engine, Linker};
 
-use crate::guest::{self, State};
 use crate::warm::SpotChecks;
 
 /// Each instance counts as at least this part of the memory for instances, and so has a slot.
@@ -33,6 +33,8 @@ const CLAIMED_SLOTS: usize = 768;
 /// All instances together, and one policy's, in instances of the largest size.
 const LARGEST_FOR_ALL: usize = 8;
 const LARGEST_FOR_ONE: usize = 2;
+/// Images on a disk take only the memory that is spare, so there may always be 4 GiB of them.
+const IMAGES_ON_DISK: usize = (4 << 30) / Native::BYTES_PER_WEIGHT;
 
 /// The limits on guests, and where their compiled code is kept.
 #[derive(Debug, Clone)]
@@ -51,6 +53,8 @@ pub struct Options {
     pub budget: Budget,
     /// Whether to make warm images. Not worth it for a single evaluation.
     pub warm_start: bool,
+    /// Whether a policy may answer from baseline code while its module is being optimised.
+    pub baseline_first: bool,
 }
 
 impl Default for Options {
@@ -63,14 +67,15 @@ impl Default for Options {
             memory_limit: 256 << 20,
             budget: Budget::default(),
             warm_start: true,
+            baseline_first: false,
         }
     }
 }
 
 pub(crate) struct Sandbox {
     pub(crate) options: Options,
-    pub(crate) engine: Engine,
-    pub(crate) linker: Linker<State>,
+    pub(crate) optimized: Arc<Tier>,
+    pub(crate) baseline: Option<Arc<Tier>>,
     pub(crate) cache: Cache,
     pub(crate) lanes: Lanes,
     pub(crate) ticker: Ticker,
@@ -98,22 +103,28 @@ impl Sandbox {
         let instances = (budget.instances()).min(LARGEST_FOR_ALL * options.memory_limit);
         let cache = Cache::new(options.cache_dir.clone(), &engine);
         cache.remove_leftovers();
+        let images = match cache.is_on_disk() {
+            true => budget.images().max(IMAGES_ON_DISK),
+            false => budget.images(),
+        };
+        let baseline = config::baseline_engine(&engine).filter(|_| options.baseline_first);
+        let engines = baseline.iter().chain([&engine]).cloned().collect();
         Ok(Arc::new(Self {
-            linker: guest::linker(&engine)?,
+            baseline: baseline.map(Tier::new).transpose()?,
             cache,
             lanes: Lanes::new(workers),
-            ticker: Ticker::start(engine.clone(), 16.max(4 * workers), budget)?,
+            ticker: Ticker::start(engines, 16.max(4 * workers), budget)?,
             memory_limit: options.memory_limit.min(instances),
             instances: Stock::revocable_up_to(instances, LARGEST_FOR_ONE * options.memory_limit),
             modules: Stock::kept(budget.modules()),
-            images: Stock::kept(budget.images()),
+            images: Stock::kept(images),
             threads: Stock::revocable(workers),
             unpausable: Stock::kept(8 * workers),
             reading: Stock::kept(2 * workers),
             compiling: Stock::kept(2),
             starting: Stock::kept(8),
             spot_checks: SpotChecks::new(budget),
-            engine,
+            optimized: Tier::new(engine)?,
             options,
         }))
     }

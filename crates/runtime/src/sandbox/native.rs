@@ -10,6 +10,8 @@ use wasmtime::{Config, Engine, Module};
 pub(crate) struct Native(Vec<u8>);
 
 impl Native {
+    pub(super) const BYTES_PER_WEIGHT: usize = 16;
+
     pub(crate) fn compile(engine: &Engine, wasm: &[u8]) -> wasmtime::Result<Self> {
         engine.precompile_module(wasm).map(Self)
     }
@@ -25,7 +27,7 @@ impl Native {
     /// What it counts as once it is loaded. It is then a mapped file, of which the kernel keeps only
     /// the pages in use when memory is short.
     pub(crate) fn weight(&self) -> usize {
-        self.0.len() / 16
+        self.0.len() / Self::BYTES_PER_WEIGHT
     }
 
     /// Maps a nameless copy in `scratch`, so that only the pages in use take memory.

@@ -28,6 +28,13 @@ impl<T> Shared<T> {
         Ok(Held(cell))
     }
 
+    /// The value, if it has been made and somebody still holds it.
+    pub(crate) fn get(&self, key: &Key) -> Option<Held<T>> {
+        let cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cell = cells.get(key)?.upgrade()?;
+        cell.initialized().then_some(Held(cell))
+    }
+
     fn cell(&self, key: &Key) -> Arc<OnceCell<T>> {
         let mut cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(cell) = cells.get(key).and_then(Weak::upgrade) {

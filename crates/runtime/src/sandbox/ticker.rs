@@ -1,4 +1,4 @@
-//! Advances the engine's epoch every millisecond, which is when guests look at their deadline, and
+//! Advances the engines' epochs every millisecond, which is when guests look at their deadline, and
 //! keeps an eye on what the pool holds.
 
 use std::sync::Arc;
@@ -31,7 +31,7 @@ struct Flags {
 
 impl Ticker {
     pub(super) fn start(
-        engine: Engine,
+        engines: Vec<Engine>,
         many_guests: usize,
         budget: Budget,
     ) -> std::io::Result<Self> {
@@ -39,7 +39,7 @@ impl Ticker {
         let theirs = flags.clone();
         let thread = thread::Builder::new().name("epoch".into());
         let thread = thread
-            .spawn(move || tick(&engine, &theirs, budget))?
+            .spawn(move || tick(&engines, &theirs, budget))?
             .thread()
             .clone();
         Ok(Self {
@@ -56,10 +56,13 @@ impl Ticker {
         }
     }
 
+    pub(crate) fn guests(&self) -> usize {
+        self.flags.guests.load(SeqCst)
+    }
+
     /// Whether a guest that ends now should leave no pages in its slot. Those of a burst would stay for good.
     pub(crate) fn is_crowded(&self) -> bool {
-        self.flags.guests.load(SeqCst) > self.many_guests
-            || self.flags.pool_keeps_too_much.load(SeqCst)
+        self.guests() > self.many_guests || self.flags.pool_keeps_too_much.load(SeqCst)
     }
 
     /// The pool cannot say what its stacks keep, so this is when they must keep nothing.
@@ -79,8 +82,8 @@ impl Drop for Ticker {
     }
 }
 
-fn tick(engine: &Engine, flags: &Flags, budget: Budget) {
-    let pool = engine.pooling_allocator_metrics();
+fn tick(engines: &[Engine], flags: &Flags, budget: Budget) {
+    let pool = engines.iter().find_map(Engine::pooling_allocator_metrics);
     for count in (0..).take_while(|_| !flags.stopped.load(SeqCst)) {
         if let (Some(pool), 0) = (&pool, count % TICKS_BETWEEN_LOOKS_AT_POOL) {
             let is_over = pool.unused_memory_bytes_resident() > budget.rest() / 4;
@@ -95,7 +98,7 @@ fn tick(engine: &Engine, flags: &Flags, budget: Budget) {
         }
         flags.parked.store(false, SeqCst);
         thread::sleep(TICK);
-        engine.increment_epoch();
+        engines.iter().for_each(Engine::increment_epoch);
     }
 }
 

@@ -17,16 +17,16 @@ use backon::Retryable;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 use wasmgate_policy::status::Start;
-use wasmgate_shares::Holder;
 
 pub(crate) use self::rehearsal::Rehearsal;
 pub(crate) use self::spot_check::SpotChecks;
+use crate::guest::Setup;
 use crate::module::{Image, Registers};
-use crate::sandbox::{Key, Native, Sandbox};
+use crate::sandbox::{Key, Native};
 
-/// The pause before a late warm-up is made again, and those before each further try.
-const FIRST_RETRY: Duration = Duration::from_secs(20);
-const RETRIES: [Duration; 2] = [Duration::from_secs(120), Duration::from_secs(900)];
+/// The seconds before a late warm-up is made again, and those before each further try.
+const FIRST_RETRY: u64 = 5;
+const RETRIES: [u64; 5] = [10, 20, 60, 120, 900];
 
 /// Where evaluations begin.
 pub(crate) struct StartingPoint {
@@ -75,14 +75,15 @@ impl StartingPoint {
         self.start >= Start::Configured
     }
 
-    pub(crate) async fn cached(sandbox: &Arc<Sandbox>, key: &Key, holder: Holder) -> Option<Self> {
-        let (sandbox, key) = (sandbox.clone(), key.clone());
+    pub(crate) async fn cached(setup: &Setup, key: &Key) -> Option<Self> {
+        let (setup, key) = (setup.clone(), key.clone());
         let read = tokio::task::spawn_blocking(move || {
+            let (sandbox, tier) = (&setup.sandbox, &setup.module.tier);
             let (note, code) = sandbox.cache.get(&key)?;
             let note: CacheNote = serde_json::from_slice(&note).ok()?;
-            let load = |native| Image::load(&sandbox, native, note.registers).ok();
+            let load = |native| Image::load(sandbox, tier, native, note.registers).ok();
             let image = match code.first() {
-                Some(native) => Some(load(native)?.claimed(&sandbox, holder).ok()?),
+                Some(native) => Some(load(native)?.claimed(&setup).ok()?),
                 None => None,
             };
             Some(Self::new(&key, image, note.start, note.reason))
@@ -104,8 +105,9 @@ impl StartingPoint {
         if fault.may_pass() {
             let successor = point.successor.clone();
             point._retry = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                tokio::time::sleep(FIRST_RETRY).await;
-                if let Ok(point) = (|| rehearsal.run()).retry(RETRIES.into_iter()).await {
+                tokio::time::sleep(Duration::from_secs(FIRST_RETRY)).await;
+                let pauses = RETRIES.into_iter().map(Duration::from_secs);
+                if let Ok(point) = (|| rehearsal.run()).retry(pauses).await {
                     drop(successor.set(point));
                 }
             })));
@@ -114,7 +116,10 @@ impl StartingPoint {
     }
 
     /// Writes it to the cache, with its image's code if it has one.
-    async fn store(&self, sandbox: &Arc<Sandbox>, code: Option<Native>) {
+    async fn store(&self, setup: &Setup, code: Option<Native>) {
+        if setup.module.is_baseline() {
+            return;
+        }
         let registers = self.image.as_ref().map(|image| image.registers.clone());
         let note = CacheNote {
             start: self.start,
@@ -122,7 +127,7 @@ impl StartingPoint {
             registers: registers.unwrap_or_default(),
         };
         let note = serde_json::to_vec(&note).expect("the note is plain data");
-        let (sandbox, key) = (sandbox.clone(), self.key.clone());
+        let (sandbox, key) = (setup.sandbox.clone(), self.key.clone());
         let offer = move || sandbox.cache.offer(&key, &note, code.as_slice());
         let _ = tokio::task::spawn_blocking(offer).await;
     }

@@ -91,7 +91,7 @@ impl Take<'_> {
 
         'stages: for (start, snapshot) in stages.reached.into_iter().rev() {
             self.allowance.renew(TOTAL_LIMIT);
-            let (image, native) = Image::build(&setup.sandbox, snapshot).await?;
+            let (image, native) = Image::build(setup, snapshot).await?;
             for (request, fresh) in &expected {
                 if !fresh.agrees_with(&self.observe(Some(&image), request, time).await?) {
                     let reason = "it remembers earlier calls, and would answer differently";
@@ -99,10 +99,10 @@ impl Take<'_> {
                     continue 'stages;
                 }
             }
-            let image = image.claimed(&setup.sandbox, setup.client.loader)?;
+            let image = image.claimed(setup)?;
             let point = StartingPoint::new(key, Some(image), start, stages.reason);
             self.allowance.renew(TOTAL_LIMIT);
-            point.store(&setup.sandbox, Some(native)).await;
+            point.store(setup, Some(native)).await;
             return Ok(point);
         }
         Ok(StartingPoint::cold(key, stages.reason.unwrap_or_default()))

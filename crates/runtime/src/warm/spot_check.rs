@@ -132,7 +132,7 @@ impl StartingPoint {
     async fn drop_image(&self, setup: &Setup) {
         let reason = "its image answered a real request otherwise than a fresh instance";
         let cold = Self::cold(&self.key, reason);
-        cold.store(&setup.sandbox, None).await;
+        cold.store(setup, None).await;
         drop(self.successor.set(cold));
         let policy_id = &setup.client.policy_id;
         tracing::warn!(policy_id, "the policy now starts cold: {reason}");

@@ -60,7 +60,7 @@ impl LoadedConstraint {
     }
 
     fn is_rego(&self) -> bool {
-        matches!(self.template.configured.abi, Abi::Rego(_))
+        matches!(self.template.configured().abi, Abi::Rego(_))
     }
 
     /// One answer from the template's on each object. The gravest action among its denials counts.

@@ -159,8 +159,11 @@ impl Review<'_> {
             return work();
         }
         step_aside(self.request.json().len()).await;
-        let (configured, json, call) =
-            (&self.of.template.configured, self.request.json(), self.call);
+        let (configured, json, call) = (
+            self.of.template.configured(),
+            self.request.json(),
+            self.call,
+        );
         let (setup, work) = (&configured.setup, &Arc::new(work));
         let within_share = |allowance| async move {
             let _trees = setup
@@ -196,7 +199,8 @@ impl Review<'_> {
 
     async fn namespace(&mut self, name: &str) -> Result<&str, Failure> {
         if self.namespace.is_none() {
-            let (client, Self { call, .. }) = (&self.of.template.configured.setup.client, &*self);
+            let (client, Self { call, .. }) =
+                (self.of.template.configured().setup.client.clone(), &*self);
             let payload =
                 json!({"api_version": "v1", "kind": "Namespace", "name": name}).to_string();
             let question = HostCall {
