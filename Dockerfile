@@ -7,7 +7,8 @@ COPY --from=docker.io/openpolicyagent/opa:1.17.0-static /opa /usr/local/bin/opa
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
-    cargo build --release --locked -p wasmgate && scripts/image --rootfs /rootfs
+    cargo build --release --locked -p wasmgate && scripts/licences >/THIRD-PARTY-LICENSES && \
+    WASMGATE_LICENSES=/THIRD-PARTY-LICENSES scripts/image --rootfs /rootfs
 
 FROM scratch
 COPY --from=build /rootfs /

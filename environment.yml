@@ -16,5 +16,6 @@ dependencies:
   - opa=1.17.0
   - go-nocgo=1.26.3
   - shellcheck=0.11.0
+  - actionlint=1.7.12
   - cargo-deny=0.19.0
   - jq=1.8.2

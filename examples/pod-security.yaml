@@ -14,5 +14,5 @@ spec:
       operations: [CREATE, UPDATE]
     - apiGroups: [apps, batch]
       apiVersions: [v1]
-      resources: [deployments, statefulsets, daemonsets, jobs, cronjobs]
+      resources: [deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs]
       operations: [CREATE, UPDATE]

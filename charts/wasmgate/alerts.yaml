@@ -1,5 +1,5 @@
 # Prometheus rules. templates/telemetry/prometheus-rule.yaml fills in the @WORDS@, which leaves the
-# double braces to Prometheus. docs/runbooks.md has a section for each alert.
+# double braces to Prometheus. docs/reference/runbooks.md has a section for each alert.
 - alert: WasmgatePermissionMissing
   expr: max by (namespace, service, group, resource, verb) (wasmgate_permission_missing{@OURS@}) == 1
   for: 1m

@@ -152,7 +152,7 @@ policyServer:
   limits: { memory: 2Gi }
   # For pulling policy modules: a kubernetes.io/dockerconfigjson Secret.
   imagePullSecret: ""
-  # Further credentials, for modules and for the images that policies look at. See docs/images.md.
+  # Further credentials, for modules and for the images that policies look at. See docs/reference/images.md.
   registryCredentials:
     # Pull Secrets in this namespace.
     secrets: []
@@ -208,7 +208,7 @@ recommendedPolicies:
     enabled: true
     settings: { requireTls: true, allowWildcards: false, uniqueHosts: false }
 
-# Kyverno's ValidatingPolicies, MutatingPolicies and ImageValidatingPolicies, on the default PolicyServer. See docs/kyverno.md.
+# Kyverno's ValidatingPolicies, MutatingPolicies and ImageValidatingPolicies, on the default PolicyServer. See docs/moving/kyverno.md.
 kyverno:
   # off; observe, which blocks, changes and writes nothing of theirs; or enforce.
   mode: "off"
@@ -217,7 +217,7 @@ kyverno:
   # For a cluster that does not have Kyverno's own CRDs.
   installCRDs: false
 
-# Gatekeeper's templates, constraints and mutators, on the default PolicyServer. See docs/gatekeeper.md.
+# Gatekeeper's templates, constraints and mutators, on the default PolicyServer. See docs/moving/gatekeeper.md.
 gatekeeper:
   # off; observe, which blocks, changes and writes nothing of theirs; or enforce.
   mode: "off"
@@ -301,7 +301,7 @@ prometheusRule:
   disabled: []
   # How long without an audit is a fault. Keep it above the period of auditScanner.cronJob.schedule.
   maxAuditAge: 25h
-  # Where you serve docs/runbooks.md. Each alert then links to its section.
+  # Where you serve docs/reference/runbooks.md. Each alert then links to its section.
   runbookUrl: ""
 
 # A ConfigMap with a dashboard, for Grafana's sidecar to load.

@@ -21,7 +21,7 @@ use wasmgate_telemetry::logging;
 fn main() -> ExitCode {
     let cli = commands::Cli::from_arguments();
     run(cli).unwrap_or_else(|error| {
-        eprintln!("Error: {error:#}");
+        output::say!("Error: {error:#}");
         ExitCode::FAILURE
     })
 }

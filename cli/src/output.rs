@@ -21,6 +21,15 @@ pub(crate) fn stream(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) 
     }
 }
 
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if the reader has gone.
+macro_rules! say {
+    ($($format:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($format)*);
+    }};
+}
+pub(crate) use say;
+
 pub(crate) fn print(text: &str) -> Result<()> {
     stream(|out| out.write_all(text.as_bytes()))
 }

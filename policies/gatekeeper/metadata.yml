@@ -16,4 +16,4 @@ annotations:
   io.kubewarden.policy.license: Apache-2.0
   io.kubewarden.policy.usage: |
     Give Wasmgate the mutators themselves, and it works out these settings, the rules and the grants:
-    see [Moving from Gatekeeper](../gatekeeper.md).
+    see [Moving from Gatekeeper](../../moving/gatekeeper.md).

@@ -14,4 +14,4 @@ annotations:
   io.kubewarden.policy.license: Apache-2.0
   io.kubewarden.policy.usage: |
     Give Wasmgate the resource itself, and it works out these settings, the rules and the grants:
-    see [Moving from Kyverno](../kyverno.md).
+    see [Moving from Kyverno](../../moving/kyverno.md).

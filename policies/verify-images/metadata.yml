@@ -38,7 +38,7 @@ annotations:
               message: must be built from main
     ```
 
-    The settings extend those of Kubewarden's `verify-image-signatures`. [Verifying images](../images.md) is the guide. Each entry of `signatures` has
+    The settings extend those of Kubewarden's `verify-image-signatures`. [Verifying images](../../guides/verify-images.md) is the guide. Each entry of `signatures` has
     one of `pubKeys`, `keyless`, `keylessPrefix`, `githubActions` and `certificates`, and an image must
     satisfy every entry that it matches. An image that matches none is admitted with no registry
     call. Init containers, `kubectl debug` containers and image volumes are covered.

@@ -8,6 +8,7 @@ mod checking;
 mod client;
 mod context;
 mod install;
+mod manual;
 mod operating;
 mod policies;
 mod recovery;

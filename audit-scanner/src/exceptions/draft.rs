@@ -70,7 +70,7 @@ impl<'a> Drafts<'a> {
         let lineage = self.objects.lineage(subject);
         let Some(binding) = Binding::of(&lineage, self.terms.controllers) else {
             if is_needed && !lineage.is_empty() {
-                remarks.note(subject, "left out, as it neither runs nor will");
+                remarks.note(subject, "left out, as it does not run; the exception of its workload, if it has one, covers what that makes");
             }
             return;
         };

@@ -8,5 +8,5 @@ Argo CD do not. Argo CD has no `lookup`, and gives only the cluster's API versio
 {{- $foreign = ne (dig "metadata" "labels" "app.kubernetes.io/name" "" .) "wasmgate" }}
 {{- end }}
 {{- if and $foreign (not .Values.replaceKubewardenCRDs) }}
-{{- fail "this cluster has Kubewarden's CRDs, which the chart would replace. Follow docs/migrating.md, and then set replaceKubewardenCRDs=true" }}
+{{- fail "this cluster has Kubewarden's CRDs, which the chart would replace. Follow docs/moving/kubewarden.md, and then set replaceKubewardenCRDs=true" }}
 {{- end }}

@@ -23,7 +23,7 @@ impl Build {
         // A running server may be watching the file.
         wasmgate_registry::write_atomically(&output, &module)?;
         let size = module.len().div_ceil(1024);
-        eprintln!("Wrote {} ({size} KiB)", output.display());
+        crate::output::say!("Wrote {} ({size} KiB)", output.display());
         Ok(())
     }
 }

@@ -1,7 +1,5 @@
 //! `completions`: a script for a shell.
 
-use clap::CommandFactory;
-
 #[derive(clap::Args)]
 pub(crate) struct Completions {
     #[arg(short, long)]
@@ -15,7 +13,7 @@ impl Completions {
             false => "wasmgate",
         };
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut super::Cli::command(), name, &mut script);
+        clap_complete::generate(self.shell, &mut super::Cli::explained(), name, &mut script);
         crate::output::print(&String::from_utf8(script)?)
     }
 }

@@ -1,7 +1,6 @@
 //! `docs`: the help of every command, as Markdown.
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
 #[derive(clap::Args)]
 pub(crate) struct Docs {
@@ -11,7 +10,7 @@ pub(crate) struct Docs {
 
 impl Docs {
     pub(super) fn run(self) -> Result<()> {
-        let mut command = super::Cli::command();
+        let mut command = super::Cli::explained();
         command.build();
         std::fs::write(&self.output, reference(&command))
             .with_context(|| format!("cannot write {}", self.output.display()))

@@ -64,10 +64,10 @@ impl Generate {
         let (notes, warnings) = (remarks.notes(), remarks.warnings());
         for (label, lines) in [("note", &notes), ("warning", &warnings)] {
             for line in lines {
-                eprintln!("{label}: {}", one_line(line));
+                crate::output::say!("{label}: {}", one_line(line));
             }
         }
-        eprintln!("Exceptions: {}, until {expires}.", documents.len());
+        crate::output::say!("Exceptions: {}, until {expires}.", documents.len());
         Ok(ExitCode::from(u8::from(!warnings.is_empty())))
     }
 }

@@ -61,10 +61,10 @@ impl Inspect {
         };
         if self.show_signatures {
             match self.signatures(&uri).await {
-                Ok(None) => eprintln!("No sigstore signatures found"),
+                Ok(None) => crate::output::say!("No sigstore signatures found"),
                 Ok(signatures) => report.signatures = signatures,
                 Err(error) => {
-                    eprintln!("Cannot determine if the policy has been signed: {error:#}")
+                    crate::output::say!("Cannot determine if the policy has been signed: {error:#}")
                 }
             }
         }

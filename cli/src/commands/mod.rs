@@ -10,6 +10,7 @@ mod digest;
 mod docs;
 mod doctor;
 mod exceptions;
+mod help;
 mod info;
 mod inspect;
 mod load;
@@ -35,7 +36,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use wasmgate_telemetry::logging::{self, Level};
 
 use crate::offline::blocking;
@@ -137,7 +138,12 @@ impl Cli {
         if started_as("policy-server") && arguments.get(1).is_none_or(|first| first != "docs") {
             arguments.insert(1, "serve".into());
         }
-        Self::parse_from(arguments)
+        let matches = Self::explained().get_matches_from(arguments);
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+
+    fn explained() -> clap::Command {
+        help::explained(Self::command())
     }
 
     pub(crate) fn workers(&self) -> Option<usize> {
@@ -214,6 +220,6 @@ fn started_as(name: &str) -> bool {
 mod tests {
     #[test]
     fn the_flags_do_not_contradict_each_other() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        super::Cli::explained().debug_assert();
     }
 }

@@ -35,7 +35,7 @@ impl New {
             ),
         };
         authoring::create(&self.folder, language)?;
-        eprintln!("Created {}. In it, run {next}.", self.folder.display());
+        crate::output::say!("Created {}. In it, run {next}.", self.folder.display());
         Ok(())
     }
 }

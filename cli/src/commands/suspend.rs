@@ -115,7 +115,7 @@ impl Suspend {
         }
         let is_unknown = |hook: Webhook<'_>| !hook.server.is_empty() && hook.members.is_none();
         if id != Suspension::ALL && hooks.all().any(is_unknown) {
-            eprintln!(
+            crate::output::say!(
                 "warning: the policies behind some webhooks are not on record, so those stay on; --all switches them off"
             );
         }
@@ -148,6 +148,9 @@ impl Resume {
         let belongs_on = |hook: &Webhook<'_>| !belongs_off(&record, hook, false);
         Webhooks::switch(installation, false, belongs_on).await?;
         nudge_servers(installation).await;
+        if ended > 0 && !servers_follow(installation, &record).await {
+            crate::output::say!("warning: a server has yet to hear of it, which can take a minute");
+        }
         match (ended, &self.which.policy) {
             (0, Some(name)) => bail!("no policy {name} is suspended"),
             (0, None) => println!("Nothing is suspended"),
@@ -194,7 +197,7 @@ async fn amend(
         let exists = stored.is_some();
         let mut map = stored.unwrap_or_else(|| json!({"metadata": {"name": CONFIG_MAP}}));
         let mut record = Record::stored_in(&map).unwrap_or_else(|error| {
-            eprintln!("warning: {error}; it is kept under the key damaged");
+            crate::output::say!("warning: {error}; it is kept under the key damaged");
             map["data"]["damaged"] = map["data"][KEY].take();
             Record::default()
         });
@@ -230,12 +233,7 @@ async fn nudge_servers(installation: &Installation) {
 /// Whether each of these servers has replicas, and all of them come to skip the policy in time.
 async fn servers_skip(installation: &Installation, servers: &BTreeSet<&str>, id: &str) -> bool {
     let deadline = Instant::now() + SERVERS_PATIENCE;
-    let skips = |metrics: &str| {
-        let mut ends = Sample::all(metrics, "wasmgate_suspension_end_timestamp_seconds");
-        ends.any(|end| {
-            end.label("policy_name") == id && end.value > Timestamp::now().as_second() as f64
-        })
-    };
+    let skips = |metrics: &str| skipped(metrics).iter().any(|it| it == id);
     while Instant::now() < deadline {
         let mut pods = server_pods(installation).await;
         pods.retain(|pod| takes_traffic(pod) && servers.contains(server_of(pod)));
@@ -251,6 +249,30 @@ async fn servers_skip(installation: &Installation, servers: &BTreeSet<&str>, id:
         nudge_servers(installation).await;
     }
     false
+}
+
+/// Whether the replicas that answer come to skip only what the record has, in time.
+async fn servers_follow(installation: &Installation, record: &Record) -> bool {
+    let deadline = Instant::now() + SERVERS_PATIENCE;
+    while Instant::now() < deadline {
+        let mut pods = server_pods(installation).await;
+        pods.retain(takes_traffic);
+        let replies = join_all(pods.iter().map(|pod| installation.pod_metrics(pod))).await;
+        let mut ids = replies.iter().flatten().flat_map(|metrics| skipped(metrics));
+        if ids.all(|id| record.of(&id, Timestamp::now()).is_some()) {
+            return true;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        nudge_servers(installation).await;
+    }
+    false
+}
+
+/// The policies that a replica with these metrics does not ask.
+fn skipped(metrics: &str) -> Vec<String> {
+    let ends = Sample::all(metrics, "wasmgate_suspension_end_timestamp_seconds");
+    let running = ends.filter(|end| end.value > Timestamp::now().as_second() as f64);
+    running.map(|end| end.label("policy_name").to_owned()).collect()
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ impl Verify {
         let verified = Fetcher::new(options)?.verify(&self.uri, &config).await;
         let digest =
             verified.with_context(|| format!("Policy {} cannot be validated", self.uri))?;
-        eprintln!("Policy successfully verified: {digest}");
+        crate::output::say!("Policy successfully verified: {digest}");
         Ok(())
     }
 }

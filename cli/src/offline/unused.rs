@@ -38,7 +38,7 @@ fn why_unused(file: &Found, used: &HashSet<PathBuf>, is_built_here: bool) -> Opt
     match &*extension.to_lowercase() {
         "wasm" | "rego" if used.contains(&file.real) || is_built_here => None,
         "wasm" => Some("no policy names this module; give it to -p by its own path"),
-        "rego" => Some("put Rego in a ConstraintTemplate or in the settings of builtin://rego, or compile it with `wasmgate build`"),
+        "rego" => Some("put Rego in a ConstraintTemplate or in the settings of builtin://rego, or `wasmgate build` it and write a policy with `module: ./policy.wasm`"),
         _ if file.is_data() => is_for_a_server(&file.path).then_some(
             "a policy server's file has no rules to match by; write its entries as ClusterAdmissionPolicies",
         ),

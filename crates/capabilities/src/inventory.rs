@@ -1,11 +1,12 @@
 //! All objects of a Rego policy's kinds, each with its place under `data`.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use wasmgate_kubernetes::object::group_and_version;
 use wasmgate_policy::capability::{ContextResource, Grants};
 use wasmgate_policy::host::HostError;
 use wasmgate_runtime::{Inventory, InventoryLayout};
@@ -47,6 +48,13 @@ pub(crate) async fn current(
     });
     let kinds: Vec<_> = kinds.collect();
     let kinds = futures::future::try_join_all(kinds).await?;
+    if layout == InventoryLayout::Opa {
+        check_plurals(
+            kinds
+                .iter()
+                .map(|(resource, plural, _)| (resource, plural.as_str())),
+        )?;
+    }
 
     let inventory = tokio::task::spawn_blocking(move || {
         let objects = kinds.iter().flat_map(|(resource, plural, listing)| {
@@ -57,15 +65,6 @@ pub(crate) async fn current(
         });
         let version = kinds.iter().map(|(_, _, listing)| listing.version).sum();
         let objects: Objects = objects.collect();
-        let listed = kinds.iter().map(|(_, _, listing)| listing.objects.len());
-        if objects.len() < listed.sum() {
-            static ONCE: Once = Once::new();
-            ONCE.call_once(|| {
-                tracing::warn!(
-                    "granted kinds share a plural, so one object hides another in data.kubernetes"
-                )
-            });
-        }
         complete(objects, version).map(|it| Inventory { lacking, ..it })
     });
     let inventory = inventory.await.map_err(unavailable)??;
@@ -167,4 +166,42 @@ fn complete(objects: Objects, version: Option<u64>) -> Result<Inventory, HostErr
         objects,
         lacking: Vec::new(),
     })
+}
+
+/// In `opa` mode a kind's key is its plural, so an object could hide that of another group.
+fn check_plurals<'a>(
+    kinds: impl Iterator<Item = (&'a ContextResource, &'a str)>,
+) -> Result<(), HostError> {
+    let mut seen = BTreeMap::new();
+    for (resource, plural) in kinds {
+        let (ours, theirs) = (
+            &resource.api_version,
+            *seen.entry(plural).or_insert(&resource.api_version),
+        );
+        if group_and_version(ours).0 != group_and_version(theirs).0 {
+            return Err(invalid(format!(
+                "the {plural} of {theirs} and of {ours} would hide each other in data.kubernetes; grant one of them, or use the gatekeeper mode"
+            )));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kinds_may_share_a_plural_only_within_a_group() {
+        let check = |versions: [&str; 2]| {
+            let kinds = versions.map(|it| ContextResource {
+                api_version: it.into(),
+                kind: "Service".into(),
+            });
+            check_plurals(kinds.iter().map(|it| (it, "services")))
+        };
+        assert!(check(["example.com/v1", "example.com/v2"]).is_ok());
+        let error = check(["v1", "example.com/v1"]).unwrap_err().to_string();
+        assert!(error.contains("of v1 and of example.com/v1"), "{error}");
+    }
 }

@@ -5,7 +5,6 @@ mod library;
 mod mutations;
 pub(crate) mod pod_security;
 mod reference;
-mod tutorial;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! Makes the pages in `docs/policies` from each policy's metadata and settings schema.
+//! Makes the pages in `docs/reference/policies` from each policy's metadata and settings schema.
 
 use std::collections::BTreeMap;
 use std::{env, fs};
@@ -33,7 +33,7 @@ fn the_reference_pages_are_current() {
     }
     pages.insert("README.md".into(), index);
 
-    let folder = repository().join("docs/policies");
+    let folder = repository().join("docs/reference/policies");
     if env::var_os("WASMGATE_UPDATE").is_some() {
         fs::create_dir_all(&folder).unwrap();
         for (file, text) in &pages {
@@ -44,10 +44,14 @@ fn the_reference_pages_are_current() {
         let file = entry.file_name().into_string().unwrap();
         assert!(
             pages.remove(&file) == fs::read_to_string(entry.path()).ok(),
-            "docs/policies/{file} is stale: run the tests with WASMGATE_UPDATE=1"
+            "docs/reference/policies/{file} is stale: run the tests with WASMGATE_UPDATE=1"
         );
     }
-    assert!(pages.is_empty(), "docs/policies lacks {:?}", pages.keys());
+    assert!(
+        pages.is_empty(),
+        "docs/reference/policies lacks {:?}",
+        pages.keys()
+    );
 }
 
 fn page(name: &str, metadata: &Value, schema: &Value) -> String {

@@ -26,7 +26,7 @@ async fn job(folder: &WorkFolder, script: &str, variables: &[(&str, &str)]) -> O
 
 #[tokio::test]
 async fn after_the_manuals_recipe_a_new_violation_alone_fails() {
-    let manual = std::fs::read_to_string(repository().join("docs/ci.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/guides/ci.md")).unwrap();
     let blocks = Vec::from_iter(
         manual
             .split("```sh\n")
@@ -63,6 +63,9 @@ async fn after_the_manuals_recipe_a_new_violation_alone_fails() {
     );
     assert_eq!((failed.code, findings.len()), (Some(1), 1), "{failed:?}");
     assert!(findings[0].contains("deploy/web.yaml:10: ") && findings[0].contains("hostNetwork"));
+
+    let narrower = job(&folder, "wasmgate scan . --baseline wasmgate-baseline.json -p builtin://services", &[]).await;
+    assert!(narrower.stderr.contains("were not applied: recommended-"), "{narrower:?}");
 
     // The Action and the hook, as their runners call them.
     let inputs = [

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wasmgate_tests::{Guard, Node, Output, PATIENCE, binary, eventually, repository, require, run};
+use wasmgate_tests::{
+    Guard, Node, Output, PATIENCE, Registry, binary, eventually, repository, require, run,
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,9 +24,59 @@ async fn the_released_files_alone_give_a_denial_locally_and_in_a_cluster() {
 
     every_file_has_a_checksum(&dist).await;
     the_sbom_lists_what_is_linked(&dist);
+    every_linked_crate_has_its_licence(&dist);
     let unpacked = the_archive_runs_a_module(&dist).await;
     if let Some(node) = Node::acquire().await {
         the_chart_runs_the_image_and_a_module(&node, &dist, &unpacked).await;
+    }
+    they_can_be_published_and_verified(&dist, folder.path()).await;
+}
+
+fn every_linked_crate_has_its_licence(dist: &Path) {
+    let texts = fs::read(dist.join("THIRD-PARTY-LICENSES")).unwrap();
+    let texts = String::from_utf8_lossy(&texts);
+    for title in ["wasmtime v", "aws-lc-sys v", "regex-automata v", "opa ("] {
+        assert!(texts.contains(&format!("\n======== {title}")), "{title}");
+    }
+    assert!(texts.contains("Permission is hereby granted") && texts.contains("LLVM Exceptions"));
+}
+
+/// As the release workflow does, but with a key, and with a registry on loopback.
+async fn they_can_be_published_and_verified(dist: &Path, scratch: &Path) {
+    let (true, Some(registry)) = (require("cosign"), Registry::start().await) else {
+        return;
+    };
+    let script = r#"
+        mkdir files && find "$DIST" -maxdepth 1 -name 'wasmgate-*' -type f -exec cp -t files {} +
+        cosign generate-key-pair
+        "$PUBLISH" files "$PREFIX" --key "$PWD/cosign.key" --use-signing-config=false --tlog-upload=false
+        cosign verify --key cosign.pub --insecure-ignore-tlog "$PREFIX/wasmgate:$VERSION"
+        cosign verify --key cosign.pub --insecure-ignore-tlog "$PREFIX/charts/wasmgate:$VERSION"
+        crane manifest "$PREFIX/wasmgate:$VERSION"
+        crane export "$PREFIX/wasmgate:$VERSION" - | tar -t
+        helm template --plain-http "oci://$PREFIX/charts/wasmgate" --version "$VERSION" | grep 'image:'
+        cd files && sha256sum --check --strict SHA256SUMS
+        cosign verify-blob --key ../cosign.pub --insecure-ignore-tlog --bundle SHA256SUMS.sigstore.json SHA256SUMS
+    "#;
+    let (mut shell, prefix) = (Command::new("bash"), format!("{}/owner", registry.host()));
+    shell
+        .args(["-eo", "pipefail", "-c", script])
+        .current_dir(scratch)
+        .env("DIST", dist)
+        .env("PUBLISH", repository().join("scripts/publish"))
+        .envs([
+            ("PREFIX", &*prefix),
+            ("VERSION", VERSION),
+            ("COSIGN_PASSWORD", ""),
+        ]);
+    let printed = run(shell, "").await.success();
+    let image = format!("{prefix}/wasmgate:{VERSION}");
+    for expected in [
+        "image.index.v1+json",
+        "doc/wasmgate/THIRD-PARTY-LICENSES",
+        &image,
+    ] {
+        assert!(printed.contains(expected), "no {expected} in:\n{printed}");
     }
 }
 
@@ -63,6 +115,7 @@ async fn the_archive_runs_a_module(dist: &Path) -> PathBuf {
     let contents = [
         "LICENSE",
         "README.md",
+        "THIRD-PARTY-LICENSES",
         "kwctl",
         "opa",
         "policy-server",

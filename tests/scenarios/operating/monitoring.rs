@@ -120,7 +120,7 @@ async fn each_alert_fires_for_its_fault_alone_and_has_a_runbook() {
 
     let (alerts, runbooks) = (
         file("charts/wasmgate/alerts.yaml"),
-        file("docs/runbooks.md"),
+        file("docs/reference/runbooks.md"),
     );
     let alerts = Vec::from_iter(
         alerts

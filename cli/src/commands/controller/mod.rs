@@ -16,6 +16,7 @@ pub(super) use self::flags::exemptions_in;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Run the controller: the CA, policy servers and policies
+    #[command(next_line_help = true)]
     Controller(Box<Flags>),
     /// Stop the controller and remove what it made, keeping users' policies and PolicyServers
     ControllerCleanup {

@@ -70,7 +70,7 @@ impl Severity {
 
 impl Finding {
     fn unknown(check: &'static str, what: &str, cause: impl std::fmt::Display) -> Self {
-        let fix = "See that the cluster can be reached, and that you have the rights listed in docs/doctor.md.";
+        let fix = "See that the cluster can be reached, and that you have the rights listed in docs/reference/doctor.md.";
         Severity::Unknown.finding(check, format!("cannot check {what}: {cause:#}"), fix)
     }
 }

@@ -65,7 +65,7 @@ fn without_mutual_tls(facts: &Facts) -> Option<Finding> {
     Some(Note.finding(
         "mutual-tls",
         "the servers know the API server only by the secret in each hook's path",
-        "If you can configure the control plane, set mTLS.enable as docs/certificates.md describes.",
+        "If you can configure the control plane, set mTLS.enable as docs/reference/certificates.md describes.",
     ))
 }
 

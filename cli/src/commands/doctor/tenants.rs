@@ -165,7 +165,7 @@ fn not_open(policy: &Policy, server: &PolicyServer) -> Option<Finding> {
     let faults = Vec::from_iter(server.opening().faults(policy).iter().map(Fault::to_string));
     (!faults.is_empty()).then(|| {
         let problem = format!("{} would now be refused: {}", policy.id, faults.join("; "));
-        let fix = "Open that to it, or delete the policy. docs/tenants.md says how.";
+        let fix = "Open that to it, or delete the policy. docs/reference/tenants.md says how.";
         Note.finding("tenant", problem, fix)
     })
 }

@@ -75,7 +75,7 @@ fn controllers(facts: &Facts) -> Vec<Finding> {
     let is_live = |lease: &Value| {
         age(&lease["spec"]["renewTime"], facts.now).is_some_and(|age| age < LEASE_IS_LIVE)
     };
-    let fix = "Two controllers undo each other's webhooks. Stop one; docs/migrating.md says how to take over from Kubewarden.";
+    let fix = "Two controllers undo each other's webhooks. Stop one; docs/moving/kubewarden.md says how to take over from Kubewarden.";
     let mut findings = Vec::new();
     let runs = |deployment: &&Value| deployment["spec"]["replicas"] != 0;
     let running = Vec::from_iter(deployments.iter().filter(runs).map(place));

@@ -38,12 +38,12 @@ pub(super) fn apply(flags: &Scan, known: Option<Baseline>, report: &mut Report) 
         let cause = "it was not written, as not everything could be checked";
         report.problems.push(Problem::of_file(path, cause));
     } else if is_written {
-        baseline.record(report, home);
+        let added = baseline.record(report, home);
         let mut bytes = Vec::new();
         baseline.write(&mut bytes)?;
         wasmgate_registry::write_atomically(path, &bytes)?;
         report.notes.push(format!(
-            "today's violations are recorded in {shown}; commit it, and only new ones will fail"
+            "today's violations are recorded in {shown}, {added} of them for the first time; commit it, and only new ones will fail"
         ));
     }
     // Or a job that lacks the file would pass whatever it finds, every time.

@@ -50,10 +50,10 @@ impl Scan {
             report.problems.push(Problem::new(format!("{error:#}")));
         }
         for problem in &report.problems {
-            eprintln!("error: {}", one_line(&problem.to_string()));
+            output::say!("error: {}", one_line(&problem.to_string()));
         }
         for note in &report.notes {
-            eprintln!("note: {}", one_line(note));
+            output::say!("note: {}", one_line(note));
         }
         let write = match self.output {
             Format::Text => scan::text,
@@ -69,7 +69,7 @@ impl Scan {
         };
         let mut effect = report.effect();
         if let Err(error) = written {
-            eprintln!("error: {error:#}");
+            output::say!("error: {error:#}");
             effect = effect.max(Effect::Unknown);
         }
         ExitCode::from(match effect {
@@ -188,6 +188,12 @@ impl Scan {
         }
         for name in &self.protect {
             rules.protect(name)?;
+        }
+        if self.diff || self.mutated.is_some() {
+            let held_back = (rules.policies.iter()).filter(|it| it.enforcement.allowed_to_mutate && !it.mutates());
+            report.notes.extend(held_back.map(|it| {
+                format!("{0} changes nothing outside protect mode; --protect {0} shows what it would", it.name)
+            }));
         }
         Ok(rules)
     }

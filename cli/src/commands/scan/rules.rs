@@ -5,11 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use wasmgate_builtins::authoring::{MODULE_FILE, is_outdated};
 use wasmgate_dialects::PolicyFiles;
 use wasmgate_engine::Chain;
 use wasmgate_kubernetes::manifests::Origin;
+use wasmgate_kubernetes::manifests::files::Problem;
 use wasmgate_kubernetes::matching::{NAMESPACE_NAME_LABEL, Operator, Requirement};
 use wasmgate_policy::Policy;
+use wasmgate_policy::address::Location;
 use wasmgate_policy::exception::Exception;
 use wasmgate_policy::verdict::Enforcer;
 use wasmgate_report::scan::{Applied, Report};
@@ -39,6 +42,7 @@ impl Rules {
             !policies.is_empty(),
             "-p gives no policy to check with; --recommended adds the recommended ones"
         );
+        report.problems.extend(outdated_modules(&policies));
         Ok(Self {
             policies,
             origins,
@@ -114,4 +118,15 @@ impl Rules {
         });
         indices.collect()
     }
+}
+
+/// A problem for each local module whose sources have changed since it was built.
+fn outdated_modules(policies: &[Policy]) -> impl Iterator<Item = Problem> {
+    let modules = policies.iter().flat_map(|policy| policy.program.modules());
+    let files = modules.filter_map(|(_, spec)| match spec.module.parse() {
+        Ok(Location::File(path)) if path.ends_with(MODULE_FILE) => Some(path),
+        _ => None,
+    });
+    let outdated = BTreeSet::from_iter(files).into_iter().filter(|it| it.parent().and_then(is_outdated) == Some(true));
+    outdated.map(|it| Problem::of_file(&it, "its sources have changed; run `wasmgate build` in its folder"))
 }

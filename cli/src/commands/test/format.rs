@@ -1,4 +1,4 @@
-//! A suite as it is written. `docs/testing.md` describes each key.
+//! A suite as it is written. `docs/reference/testing.md` describes each key.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

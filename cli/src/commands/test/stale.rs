@@ -17,7 +17,7 @@ pub(super) fn build(module: &Path) -> Result<()> {
     let folder = Found::named(&Path::new(".").join(folder)).real;
     let _alone = BUILDING.lock().unwrap_or_else(PoisonError::into_inner);
     if authoring::is_stale(&folder) {
-        eprintln!(
+        crate::output::say!(
             "{} is missing or out of date, so it is built first",
             folder.join(MODULE_FILE).display()
         );

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use create::{Language, create};
-pub use sources::is_stale;
+pub use sources::{is_outdated, is_stale};
 use wasmgate_kubernetes::manifests::files;
 use wasmgate_policy::capability::HostCapabilities;
 use wasmgate_policy::metadata::Metadata;

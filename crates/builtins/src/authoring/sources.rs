@@ -13,19 +13,25 @@ pub(super) const ANNOTATION: &str = "dev.wasmgate.sources";
 
 /// Whether the folder has a policy that `build` takes, and no module that is made from it as it is.
 pub fn is_stale(folder: &Path) -> bool {
-    if !rust::is_ours(folder) && !folder.join(rego::MAIN).is_file() {
+    if !has_sources(folder) {
         return false;
     }
-    let module = folder.join(MODULE_FILE);
-    let metadata = read(&module)
-        .ok()
-        .and_then(|it| Metadata::from_module(&it).ok()?);
-    if let Some(built_from) = metadata.as_ref().and_then(|it| it.annotation(ANNOTATION)) {
-        return built_from != digest(folder);
-    }
-    // It was made in some other way, or not at all.
+    // If it was made in some other way, or not at all, only the times can tell.
     let changed = |path: &PathBuf| path.metadata().and_then(|it| it.modified()).ok();
-    metadata_file(folder).is_file() && all(folder).iter().any(|it| changed(it) > changed(&module))
+    let is_newer = |source: &PathBuf| changed(source) > changed(&folder.join(MODULE_FILE));
+    is_outdated(folder).unwrap_or_else(|| metadata_file(folder).is_file() && all(folder).iter().any(is_newer))
+}
+
+/// Whether the sources differ from those that `build` made the module of. `None` if it did not make
+/// that, or there are none.
+pub fn is_outdated(folder: &Path) -> Option<bool> {
+    let metadata = Metadata::from_module(&read(&folder.join(MODULE_FILE)).ok()?).ok()??;
+    let built_from = metadata.annotation(ANNOTATION)?;
+    has_sources(folder).then(|| built_from != digest(folder))
+}
+
+fn has_sources(folder: &Path) -> bool {
+    rust::is_ours(folder) || folder.join(rego::MAIN).is_file()
 }
 
 pub(super) fn digest(folder: &Path) -> String {

@@ -3,6 +3,8 @@
 mod format;
 
 use std::collections::VecDeque;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -43,7 +45,15 @@ impl Recorder {
 
     /// Writes the exchanges so far, in `kwctl`'s format.
     pub fn save(&self, path: &Path) -> Result<(), RecordingError> {
-        std::fs::write(path, format::write(&lock(&self.exchanges)))
+        let mut options = std::fs::OpenOptions::new();
+        // It holds whatever the policy read, Secrets included.
+        let file = options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(path);
+        file.and_then(|mut file| file.write_all(format::write(&lock(&self.exchanges)).as_bytes()))
             .map_err(|error| RecordingError::in_file(path, error))
     }
 

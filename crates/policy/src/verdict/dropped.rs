@@ -14,7 +14,7 @@ use super::reply::{mutated_object, verdict_between};
 
 const MADE_UP: &str = "wasmgateUnknownField";
 /// Each takes two more runs of the module. Any further fields are only named.
-const MOST_TRIED: usize = 8;
+const MOST_TRIED: usize = 256;
 const MOST_NAMED: usize = 10;
 
 /// A mutation that lacks fields of the original. Run the module on each [`probe`](Self::probe), pass
@@ -319,6 +319,17 @@ mod tests {
         expected["spec"]["containers"] =
             json!([{"name": ""}, {"name": "a", "restartPolicy": "Always"}]);
         assert_eq!(mutate(pod(), typed), (expected, String::new()));
+    }
+
+    #[test]
+    fn many_lost_fields_are_all_kept() {
+        let mut object = pod();
+        (0..40).for_each(|nth| object["spec"][format!("novel{nth}")] = 1.into());
+        let (mutated, warnings) = mutate(object, typed);
+        assert_eq!(
+            (mutated["spec"].as_object().unwrap().len(), &*warnings),
+            (42, "")
+        );
     }
 
     #[test]

@@ -105,8 +105,9 @@ impl Baseline {
     }
 
     /// Takes the report's violations in place of what it had about the same sources and policies.
-    pub fn record(&mut self, report: &Report, home: Home<'_>) {
-        let scanned = Scanned::of(report, home);
+    /// Gives the number of those that it did not have.
+    pub fn record(&mut self, report: &Report, home: Home<'_>) -> usize {
+        let (scanned, before) = (Scanned::of(report, home), self.violations());
         for ([.., policy], sources) in &mut self.0 {
             sources.retain(|source, _| !scanned.outdates(source, policy));
         }
@@ -118,6 +119,14 @@ impl Baseline {
             let source = scanned.names[row.object.source()].clone();
             sources.entry(source).or_default().extend(keys(row.result));
         }
+        self.violations().difference(&before).count()
+    }
+
+    fn violations(&self) -> HashSet<(Subject, String)> {
+        let each = self.0.iter().flat_map(|(subject, sources)| {
+            sources.values().flatten().map(|key| (subject.clone(), key.clone()))
+        });
+        each.collect()
     }
 
     /// Lets the violations that it has pass, and notes if it has some that are gone.
@@ -155,6 +164,14 @@ impl Baseline {
             let advice = "--update-baseline drops them, so that they cannot come back";
             (report.notes).push(format!(
                 "{gone} of the baseline's violations are gone; {advice}"
+            ));
+        }
+        let named = self.0.iter().filter(|it| !it.1.is_empty()).map(|([.., policy], _)| policy.as_str());
+        let absent = BTreeSet::from_iter(named.filter(|it| !scanned.policies.contains(*it)));
+        if !absent.is_empty() {
+            (report.notes).push(format!(
+                "the baseline names policies that were not applied: {}. -p replaces the recommended ones, unless you add --recommended",
+                Vec::from_iter(absent).join(", ")
             ));
         }
     }
