@@ -258,7 +258,10 @@ async fn servers_follow(installation: &Installation, record: &Record) -> bool {
         let mut pods = server_pods(installation).await;
         pods.retain(takes_traffic);
         let replies = join_all(pods.iter().map(|pod| installation.pod_metrics(pod))).await;
-        let mut ids = replies.iter().flatten().flat_map(|metrics| skipped(metrics));
+        let mut ids = replies
+            .iter()
+            .flatten()
+            .flat_map(|metrics| skipped(metrics));
         if ids.all(|id| record.of(&id, Timestamp::now()).is_some()) {
             return true;
         }
@@ -272,7 +275,9 @@ async fn servers_follow(installation: &Installation, record: &Record) -> bool {
 fn skipped(metrics: &str) -> Vec<String> {
     let ends = Sample::all(metrics, "wasmgate_suspension_end_timestamp_seconds");
     let running = ends.filter(|end| end.value > Timestamp::now().as_second() as f64);
-    running.map(|end| end.label("policy_name").to_owned()).collect()
+    running
+        .map(|end| end.label("policy_name").to_owned())
+        .collect()
 }
 
 #[cfg(test)]

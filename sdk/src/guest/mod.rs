@@ -1,7 +1,5 @@
 //! The three operations of a policy module, and the prepared policy that they share.
 
-#[cfg(any(test, all(target_family = "wasm", target_os = "unknown")))]
-mod heap;
 mod settings;
 #[cfg(test)]
 mod tests;

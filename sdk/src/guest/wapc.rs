@@ -42,7 +42,7 @@ pub fn call<P: Policy>(guest: &Guest<P>, operation_len: usize, payload_len: usiz
         operation.set_len(operation_len);
         payload.set_len(payload_len);
     }
-    let succeeded = match guest.handle(&operation, payload) {
+    match guest.handle(&operation, payload) {
         Ok(reply) => {
             unsafe { __guest_response(reply.as_ptr(), reply.len()) };
             1
@@ -51,13 +51,7 @@ pub fn call<P: Policy>(guest: &Guest<P>, operation_len: usize, payload_len: usiz
             report(error.message());
             0
         }
-    };
-    #[cfg(target_os = "unknown")]
-    if operation == b"validate_settings" {
-        drop(operation);
-        super::heap::global::end_set_up();
     }
-    succeeded
 }
 
 pub(crate) fn host_call(namespace: &str, operation: &str, payload: &[u8]) -> Result<Vec<u8>> {

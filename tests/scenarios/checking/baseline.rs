@@ -64,8 +64,16 @@ async fn after_the_manuals_recipe_a_new_violation_alone_fails() {
     assert_eq!((failed.code, findings.len()), (Some(1), 1), "{failed:?}");
     assert!(findings[0].contains("deploy/web.yaml:10: ") && findings[0].contains("hostNetwork"));
 
-    let narrower = job(&folder, "wasmgate scan . --baseline wasmgate-baseline.json -p builtin://services", &[]).await;
-    assert!(narrower.stderr.contains("were not applied: recommended-"), "{narrower:?}");
+    let narrower = job(
+        &folder,
+        "wasmgate scan . --baseline wasmgate-baseline.json -p builtin://services",
+        &[],
+    )
+    .await;
+    assert!(
+        narrower.stderr.contains("were not applied: recommended-"),
+        "{narrower:?}"
+    );
 
     // The Action and the hook, as their runners call them.
     let inputs = [

@@ -40,7 +40,9 @@ pub(super) fn request(path: &Path, raw: bool) -> Result<Request> {
     let is_object = !raw && !is_review && serde_json::from_str::<Typed>(&json).is_ok();
     let request = read(json.as_bytes()).map_err(anyhow::Error::from);
     let request = request.map_err(|error| match is_object {
-        true => error.context("it is an object; `wasmgate scaffold admission-request` makes a request of one"),
+        true => error.context(
+            "it is an object; `wasmgate scaffold admission-request` makes a request of one",
+        ),
         false => error,
     });
     request.with_context(in_file)

@@ -190,9 +190,13 @@ impl Scan {
             rules.protect(name)?;
         }
         if self.diff || self.mutated.is_some() {
-            let held_back = (rules.policies.iter()).filter(|it| it.enforcement.allowed_to_mutate && !it.mutates());
+            let held_back = (rules.policies.iter())
+                .filter(|it| it.enforcement.allowed_to_mutate && !it.mutates());
             report.notes.extend(held_back.map(|it| {
-                format!("{0} changes nothing outside protect mode; --protect {0} shows what it would", it.name)
+                format!(
+                    "{0} changes nothing outside protect mode; --protect {0} shows what it would",
+                    it.name
+                )
             }));
         }
         Ok(rules)

@@ -127,6 +127,13 @@ fn outdated_modules(policies: &[Policy]) -> impl Iterator<Item = Problem> {
         Ok(Location::File(path)) if path.ends_with(MODULE_FILE) => Some(path),
         _ => None,
     });
-    let outdated = BTreeSet::from_iter(files).into_iter().filter(|it| it.parent().and_then(is_outdated) == Some(true));
-    outdated.map(|it| Problem::of_file(&it, "its sources have changed; run `wasmgate build` in its folder"))
+    let outdated = BTreeSet::from_iter(files)
+        .into_iter()
+        .filter(|it| it.parent().and_then(is_outdated) == Some(true));
+    outdated.map(|it| {
+        Problem::of_file(
+            &it,
+            "its sources have changed; run `wasmgate build` in its folder",
+        )
+    })
 }

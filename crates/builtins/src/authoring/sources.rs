@@ -19,7 +19,8 @@ pub fn is_stale(folder: &Path) -> bool {
     // If it was made in some other way, or not at all, only the times can tell.
     let changed = |path: &PathBuf| path.metadata().and_then(|it| it.modified()).ok();
     let is_newer = |source: &PathBuf| changed(source) > changed(&folder.join(MODULE_FILE));
-    is_outdated(folder).unwrap_or_else(|| metadata_file(folder).is_file() && all(folder).iter().any(is_newer))
+    is_outdated(folder)
+        .unwrap_or_else(|| metadata_file(folder).is_file() && all(folder).iter().any(is_newer))
 }
 
 /// Whether the sources differ from those that `build` made the module of. `None` if it did not make

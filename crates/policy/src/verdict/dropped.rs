@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Value, json};
 use wasmgate_kubernetes::text;
 
-use super::Answer;
 use super::reply::{mutated_object, verdict_between};
+use super::{Answer, Verdict};
 
 const MADE_UP: &str = "wasmgateUnknownField";
 /// Each takes two more runs of the module. Any further fields are only named.
@@ -125,6 +125,7 @@ impl Dropped {
     /// Gives `answer` a patch that spares the lost fields, and a warning of those in doubt.
     pub fn settle(mut self, answer: &mut Answer) {
         answer.verdict = verdict_between(&self.original, &self.changed);
+        answer.object = (answer.verdict != Verdict::Allow).then(|| self.changed.to_string());
         let mut names = self.doubtful;
         names.extend(self.open.drain(..).map(|field| field.name));
         if names.is_empty() {
@@ -258,7 +259,6 @@ fn note(path: &[Step<'_>], key: &str, found: &mut BTreeMap<String, Field>) {
 mod tests {
     use serde::{Deserialize, Serialize};
 
-    use super::super::Verdict;
     use super::*;
 
     #[derive(Serialize, Deserialize)]
@@ -309,6 +309,8 @@ mod tests {
         if let Verdict::Mutate(patch) = answer.verdict {
             let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap();
             json_patch::patch(&mut object, &patch).unwrap();
+            let passed_on: Value = serde_json::from_str(&answer.object.unwrap()).unwrap();
+            assert_eq!(passed_on, object);
         }
         (object, answer.warnings.unwrap_or_default().concat())
     }

@@ -92,7 +92,7 @@ impl From<Outcome> for Evaluation {
 pub struct Answer {
     /// Yes or no.
     pub verdict: Verdict,
-    /// With a patch: the JSON of the object that it gives, if the reply had that.
+    /// With a patch: the JSON of the object that it gives, which is what the next policy of a chain sees.
     pub object: Option<String>,
     /// Why not.
     pub status: Option<Status>,

@@ -33,7 +33,7 @@ pub fn interpret(reply: &[u8], request: &Request) -> Result<(Answer, Option<Drop
         return Err("expected an object, found an array".into());
     }
     let reply: Reply = serde_json::from_slice(reply).map_err(|error| error.to_string())?;
-    let mut dropped = None;
+    let (mut dropped, mut object) = (None, None);
     let verdict = match (reply.accepted, reply.mutated_object, request.subject()) {
         (false, ..) => Verdict::Deny,
         (true, None, _) => Verdict::Allow,
@@ -43,6 +43,10 @@ pub fn interpret(reply: &[u8], request: &Request) -> Result<(Answer, Option<Drop
             let (original, changed) = trees(original, mutated.get(), is_raw)?;
             let verdict = verdict_between(&original, &changed);
             if !is_raw && verdict != Verdict::Allow {
+                object = Some(match mutated.get() {
+                    text if text.starts_with('{') => text.to_owned(),
+                    _ => changed.to_string(),
+                });
                 dropped = Dropped::between(original, changed);
             }
             verdict
@@ -52,11 +56,9 @@ pub fn interpret(reply: &[u8], request: &Request) -> Result<(Answer, Option<Drop
     // Somebody else's module may mean another thing by that name. It then gives only a message.
     let violations = reply.violations.filter(|_| !reply.accepted);
     let violations = violations.and_then(|list| serde_json::from_str(list.get()).ok());
-    let object = reply.mutated_object.map(RawValue::get);
-    let object = object.filter(|it| matches!(verdict, Verdict::Mutate(_)) && it.starts_with('{'));
     let answer = Answer {
         verdict,
-        object: object.map(str::to_owned),
+        object,
         violations: violations.unwrap_or_default(),
         keys: Default::default(),
         status: has_status.then(|| Status {
@@ -188,8 +190,10 @@ mod tests {
             verdict(reply(true, json!({"a": 2})), Value::Null),
             Ok(Verdict::Deny)
         );
-        let encoded = verdict(reply(true, json!(r#"{"a": 2}"#)), json!({"a": 1}));
-        assert!(matches!(encoded, Ok(Verdict::Mutate(_))));
+        let encoded = reply(true, json!(r#"{"a": 2}"#)).to_string();
+        let (answer, _) = interpret(encoded.as_bytes(), &request(json!({"a": 1}))).unwrap();
+        assert!(matches!(answer.verdict, Verdict::Mutate(_)));
+        assert_eq!(answer.object.unwrap(), r#"{"a":2}"#);
     }
 
     #[test]

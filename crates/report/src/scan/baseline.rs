@@ -124,7 +124,10 @@ impl Baseline {
 
     fn violations(&self) -> HashSet<(Subject, String)> {
         let each = self.0.iter().flat_map(|(subject, sources)| {
-            sources.values().flatten().map(|key| (subject.clone(), key.clone()))
+            sources
+                .values()
+                .flatten()
+                .map(|key| (subject.clone(), key.clone()))
         });
         each.collect()
     }
@@ -166,7 +169,11 @@ impl Baseline {
                 "{gone} of the baseline's violations are gone; {advice}"
             ));
         }
-        let named = self.0.iter().filter(|it| !it.1.is_empty()).map(|([.., policy], _)| policy.as_str());
+        let named = self
+            .0
+            .iter()
+            .filter(|it| !it.1.is_empty())
+            .map(|([.., policy], _)| policy.as_str());
         let absent = BTreeSet::from_iter(named.filter(|it| !scanned.policies.contains(*it)));
         if !absent.is_empty() {
             (report.notes).push(format!(

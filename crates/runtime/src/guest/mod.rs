@@ -71,6 +71,7 @@ pub(crate) struct Guest {
     module: Held<Compiled>,
     /// Perhaps because it overflowed its stack.
     pub(crate) has_failed: bool,
+    is_in_steady_use: bool,
 }
 
 pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
@@ -202,7 +203,8 @@ impl Guest {
         });
 
         let mut memory = None;
-        if let Some(image) = image.or(module.initial.as_ref()) {
+        let image = image.or(module.initial.as_ref());
+        if let Some(image) = image {
             let holder = image.instance.instantiate_async(&mut store).await?;
             memory = holder
                 .get_module_export(&mut store, &image.memory)
@@ -235,6 +237,7 @@ impl Guest {
             memory: memory.ok_or_else(|| Fault::Guest("the module exports no memory".into()))?,
             module: module.clone(),
             has_failed: false,
+            is_in_steady_use: image.is_some_and(|it| it.demand.note(setup.sandbox.ticker.ticks())),
         })
     }
 
@@ -283,7 +286,8 @@ impl Drop for Guest {
         // The pool restores every page that was ever written in a slot, after each instance. So it is
         // made to forget those of our own calls, and now and then those of an unusual request.
         let is_unusual = self.store.data().client.is_quiet || fastrand::u16(..1024) == 0;
-        let (is_crowded, is_short) = (ticker.is_crowded(), ticker.is_memory_short());
+        let is_crowded = ticker.is_crowded(self.is_in_steady_use);
+        let is_short = ticker.is_memory_short();
         if is_crowded || is_unusual {
             pages::release_memory(self.memory.data_mut(&mut self.store));
         }

@@ -6,7 +6,7 @@ use wasmtime::{InstancePre, ModuleExport, Val};
 
 use super::split::memory_module;
 use crate::guest::{Fault, Setup, State};
-use crate::sandbox::{Charge, Native, Sandbox, Tier};
+use crate::sandbox::{Charge, Demand, Native, Sandbox, Tier};
 
 const WASM_PAGE: usize = 1 << 16;
 const HOST_PAGE: usize = 1 << 12;
@@ -25,6 +25,7 @@ pub(crate) struct Image {
     pub(crate) instance: InstancePre<State>,
     pub(crate) memory: ModuleExport,
     pub(crate) registers: Registers,
+    pub(crate) demand: Demand,
     weight: usize,
     _claim: Option<Claim>,
 }
@@ -90,6 +91,7 @@ impl Image {
             instance: tier.linker.instantiate_pre(&module)?,
             memory: memory.ok_or_else(|| wasmtime::format_err!("the image has no memory"))?,
             registers,
+            demand: Demand::default(),
             weight: native.weight(),
             _claim: None,
         })

@@ -3,6 +3,7 @@
 mod allowance;
 mod cache;
 mod config;
+mod demand;
 pub(crate) mod lanes;
 mod native;
 pub(crate) mod pages;
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub(crate) use allowance::{Allowance, Charge};
 pub(crate) use cache::{Cache, Key};
 pub(crate) use config::{MAX_STACK, MAX_TABLE_ELEMENTS, portable_engine, throwaway_engine};
+pub(crate) use demand::Demand;
 pub(crate) use lanes::{Lanes, Slice};
 pub(crate) use native::Native;
 pub(crate) use run::Terms;

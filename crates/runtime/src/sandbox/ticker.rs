@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -11,13 +11,16 @@ use wasmgate_shares::Budget;
 use wasmtime::Engine;
 
 const TICK: Duration = Duration::from_millis(1);
-const TICKS_BETWEEN_LOOKS_AT_POOL: u64 = 256;
+const TICKS_BETWEEN_LOOKS_AT_POOL: u64 = 16;
+const TICKS_BETWEEN_LOOKS_AT_PROCESS: u64 = 256;
 
 /// It ticks only while there is a guest, so that an idle server costs nothing.
 pub(crate) struct Ticker {
     flags: Arc<Flags>,
     thread: Thread,
     many_guests: usize,
+    /// The bytes that any guest may leave the pool with.
+    pool_allowance: usize,
 }
 
 #[derive(Default)]
@@ -25,7 +28,8 @@ struct Flags {
     guests: AtomicUsize,
     parked: AtomicBool,
     stopped: AtomicBool,
-    pool_keeps_too_much: AtomicBool,
+    ticks: AtomicU64,
+    kept_in_pool: AtomicUsize,
     memory_is_short: AtomicBool,
 }
 
@@ -46,6 +50,7 @@ impl Ticker {
             flags,
             thread,
             many_guests,
+            pool_allowance: budget.rest() / 4,
         })
     }
 
@@ -60,9 +65,15 @@ impl Ticker {
         self.flags.guests.load(SeqCst)
     }
 
+    pub(crate) fn ticks(&self) -> u64 {
+        self.flags.ticks.load(SeqCst)
+    }
+
     /// Whether a guest that ends now should leave no pages in its slot. Those of a burst would stay for good.
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.guests() > self.many_guests || self.flags.pool_keeps_too_much.load(SeqCst)
+    /// Idle slots cannot be emptied, so images in steady use have as much room again.
+    pub(crate) fn is_crowded(&self, is_in_steady_use: bool) -> bool {
+        let allowance = self.pool_allowance * (1 + usize::from(is_in_steady_use));
+        self.guests() > self.many_guests || self.flags.kept_in_pool.load(SeqCst) > allowance
     }
 
     /// The pool cannot say what its stacks keep, so this is when they must keep nothing.
@@ -85,9 +96,12 @@ impl Drop for Ticker {
 fn tick(engines: &[Engine], flags: &Flags, budget: Budget) {
     let pool = engines.iter().find_map(Engine::pooling_allocator_metrics);
     for count in (0..).take_while(|_| !flags.stopped.load(SeqCst)) {
+        flags.ticks.store(count, SeqCst);
         if let (Some(pool), 0) = (&pool, count % TICKS_BETWEEN_LOOKS_AT_POOL) {
-            let is_over = pool.unused_memory_bytes_resident() > budget.rest() / 4;
-            flags.pool_keeps_too_much.store(is_over, SeqCst);
+            let kept = pool.unused_memory_bytes_resident();
+            flags.kept_in_pool.store(kept, SeqCst);
+        }
+        if pool.is_some() && count % TICKS_BETWEEN_LOOKS_AT_PROCESS == 0 {
             let is_short = private_memory().is_some_and(|used| used > budget.0 / 2);
             flags.memory_is_short.store(is_short, SeqCst);
         }

@@ -1,8 +1,7 @@
 //! WASI preview 1 with nothing behind it but clocks, randomness and three streams.
 //!
-//! wasmtime-wasi could be given our clock and standard input, but it needs a context and a table
-//! of descriptors for every instance, and so for every request. No figure for that cost is
-//! recorded. Here there is nothing to set up, and no code that could reach a file or a socket.
+//! It is not wasmtime-wasi, whose clocks cannot trap or see that a warm image is being made, and
+//! whose descriptors are state that an image would miss. See `docs/internals/architecture.md`.
 
 mod clocks;
 mod streams;
