@@ -59,6 +59,8 @@ pub enum Purpose {
     Admission,
     /// The same, through a validating webhook, which cannot carry a patch.
     Validation,
+    /// A test makes it, as a user would.
+    Test,
     /// The request only stands for its object, as in an audit or a scan. Nobody makes it.
     Audit,
 }
@@ -137,9 +139,11 @@ impl Engine {
             }),
         };
         // As a finding it could go into a baseline or an exception, which would then cover a real one.
+        // A test would pass for the wrong reason.
         if let Decision::Denied(Denial { answer, doubt }) = &mut decision
             && is_outage
-            && (terms.purpose, enforcer) == (Purpose::Audit, Enforcer::Wasmgate)
+            && enforcer == Enforcer::Wasmgate
+            && matches!(terms.purpose, Purpose::Audit | Purpose::Test)
         {
             doubt.get_or_insert_with(|| terms.enforcement.explain(answer.clone()));
         }

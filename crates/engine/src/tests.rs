@@ -162,6 +162,7 @@ async fn a_denial_in_an_outage_refuses_a_request_and_is_no_finding() {
     for (lookups, purpose, is_doubted) in [
         (Lookups::RegistryDown, Purpose::Audit, true),
         (Lookups::ClusterDown, Purpose::Audit, true),
+        (Lookups::RegistryDown, Purpose::Test, true),
         (Lookups::RegistryDown, Purpose::Admission, false),
         (Lookups::Answered, Purpose::Audit, false),
     ] {

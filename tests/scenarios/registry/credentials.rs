@@ -100,6 +100,28 @@ async fn a_server_tries_each_secret_and_asks_a_provider_once() {
 }
 
 #[tokio::test]
+async fn a_test_that_wants_a_denial_does_not_pass_on_an_outage() {
+    let (home, host) = (UserHome::new(), front("", |_| answer(500, &[], "")).await);
+    home.set_sources(&json!({"insecure_sources": [host]}));
+    let signatures = [json!({"image": "*", "githubActions": {"owner": "acme"}})];
+    let policy =
+        json!({"module": "builtin://verify-images", "settings": {"signatures": signatures}});
+    let pod = &review(&format!("{host}/app:1"))["request"]["object"];
+    for (expect, words) in [
+        (json!({"allowed": false}), "for want of an answer"),
+        (json!({"message": "registry unreachable"}), "1 test passed"),
+    ] {
+        let tests = [json!({"name": "unsigned", "object": pod, "expect": expect})];
+        home.write(
+            "suite.yml",
+            json!({"policy": policy, "tests": tests}).to_string(),
+        );
+        let output = home.wasmgate("test suite.yml").await;
+        assert!(output.stdout.contains(words), "{output:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_throttling_or_failing_registry_is_not_asked_for_each_pod() {
     for (status, headers, most) in [(429, &[("retry-after", "3600")][..], 1), (500, &[], 20)] {
         let (home, calls) = (UserHome::new(), Arc::new(AtomicUsize::new(0)));

@@ -90,7 +90,7 @@ impl Runner<'_> {
             &policies,
             &beside.exceptions,
             (surroundings, watch.clone()),
-            Purpose::Admission,
+            Purpose::Test,
         );
         // What exceptions look up is not the policy's doing.
         chain.engine = Engine::new(host);

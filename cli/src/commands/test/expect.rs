@@ -22,6 +22,8 @@ pub(super) enum Observed {
         object: Value,
         /// Of the denials that stand.
         keys: Keys,
+        /// Why those may be no judgement on the object, if that goes for them all.
+        doubt: Option<String>,
     },
 }
 
@@ -32,7 +34,7 @@ impl Observed {
         request: &Request,
         object: Value,
     ) -> Result<Self> {
-        let (mut responses, mut failure, mut denied) = (Vec::new(), None, false);
+        let (mut responses, mut failure, mut doubts) = (Vec::new(), None, Vec::new());
         let mut keys = Keys::new();
         for (policy, decision) in decisions {
             match decision {
@@ -43,8 +45,8 @@ impl Observed {
                 ),
                 Decision::Failed(cause) => failure = failure.or(Some(cause.message)),
                 decision => {
-                    if let Decision::Denied(Denial { answer, .. }) = &decision {
-                        denied = true;
+                    if let Decision::Denied(Denial { answer, doubt }) = &decision {
+                        doubts.push(doubt.clone());
                         // The engine works them out only where it compares them.
                         keys.extend(match answer.keys.is_empty() {
                             true => violation::keys(&answer.violations, request),
@@ -59,7 +61,7 @@ impl Observed {
                 }
             }
         }
-        if let Some(failure) = failure.filter(|_| !denied) {
+        if let Some(failure) = failure.filter(|_| doubts.is_empty()) {
             return Ok(Self::Failure(failure));
         }
         if responses.is_empty() {
@@ -79,6 +81,7 @@ impl Observed {
             response,
             object,
             keys,
+            doubt: Option::<Vec<_>>::from_iter(doubts).and_then(|mut all| all.pop()),
         })
     }
 }
@@ -121,9 +124,20 @@ impl Expect {
             (_, _, Some(_)) => vec!["expected a failure, but the policy gave a verdict".into()],
             (
                 Observed::Response {
+                    doubt: Some(doubt), ..
+                },
+                ..,
+            ) if self.message.is_none() => {
+                vec![format!(
+                    "it was denied for want of an answer, which counts only with `message`: {doubt}"
+                )]
+            }
+            (
+                Observed::Response {
                     response,
                     object: actual,
                     keys,
+                    ..
                 },
                 ..,
             ) => self.unmet_by(response, keys, actual, objects),

@@ -96,7 +96,7 @@ pub(super) fn run(
         &policies,
         &files.exceptions,
         (surroundings, host),
-        Purpose::Admission,
+        Purpose::Test,
     );
     if let Some((index, error)) = failures.first() {
         return Err(unloaded(&policies[*index], origins.get(*index), error));

@@ -211,7 +211,10 @@ impl Runner<'_> {
                 }
                 Some(Decision::Failed(failure)) => (Outcome::Error, failure.message.clone()),
                 Some(Decision::Denied(denial)) => (
-                    Outcome::Fail,
+                    match denial.doubt {
+                        Some(_) => Outcome::Error,
+                        None => Outcome::Fail,
+                    },
                     self.chain.policies[*index]
                         .policy
                         .enforcement
