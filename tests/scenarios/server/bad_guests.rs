@@ -93,7 +93,7 @@ async fn each_kind_of_misbehaviour_is_a_failure_with_its_cause() {
 async fn others_answer_while_a_policy_spins_and_its_excess_is_shed() {
     let folder = ModuleFolder::new();
     let policies = json!({"spin": folder.entry(Guest::provoked(SPIN)), "sound": folder.entry(Guest::accepting())});
-    let server = serve_with(&policies, &["--workers", "1"]).await;
+    let server = serve_with(&policies, &["--workers=1", "--memory-limit=536870912"]).await;
     let request = marked();
     let calls = (0..300).map(|_| Box::pin(server.validate("spin", &request)));
     // None can time out for a minute, so the first to answer was shed, and the rest still spin.
@@ -107,6 +107,20 @@ async fn others_answer_while_a_policy_spins_and_its_excess_is_shed() {
         metric(&server, "wasmgate_policy_failures_total", &["timeout"]).await,
         None
     );
+}
+
+#[tokio::test]
+async fn a_burst_for_a_slow_policy_of_the_cluster_waits_its_turn() {
+    let count = "(loop $again (global.set $steps (i32.add (global.get $steps) (i32.const 1)))
+        (br_if $again (i32.lt_u (global.get $steps) (i32.const 10000000))))";
+    let folder = ModuleFolder::new();
+    let slow = Guest::provoked(count).with("(global $steps (mut i32) (i32.const 0))");
+    let flags = ["--workers=1", "--memory-limit=2147483648"];
+    let server = serve_with(&json!({"slow": folder.entry(slow)}), &flags).await;
+    let request = marked();
+    for response in join_all((0..400).map(|_| server.validate("slow", &request))).await {
+        assert_eq!(response["allowed"], true, "{response}");
+    }
 }
 
 #[tokio::test]

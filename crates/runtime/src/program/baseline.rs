@@ -1,7 +1,7 @@
 //! Lets a policy answer before its module has been optimised.
 //!
-//! The baseline compiler is over ten times as quick as the optimising one, and its code is two or
-//! three times as slow. Only its answers count: a load or an evaluation that fails on it is done
+//! The baseline compiler is over ten times as quick as the optimising one, and a call on its
+//! code costs about five times as much. Only its answers count: a load or an evaluation that fails on it is done
 //! again on optimised code.
 
 use std::sync::Arc;

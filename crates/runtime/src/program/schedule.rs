@@ -17,8 +17,12 @@ use super::configured::Configured;
 use crate::sandbox::Terms;
 use crate::sandbox::lanes::{self, BULKY, Thread};
 
-/// Calls that may be in progress on the slow lane. The rest are shed at once.
+/// One policy's calls that may be in progress on the slow lane. The rest are shed at once.
 const MAX_ADMITTED: usize = 256;
+/// A policy that guards the cluster must queue all that an API server sends at once, which is up to 600.
+const MAX_ADMITTED_IN_RESERVE: usize = 1024;
+/// It gets one call for each so many bytes of the server's, which is a quarter of the requests that fit.
+const MEMORY_PER_CALL: usize = 2 << 20;
 /// More than a first time slice can come to.
 const LONG: Duration = Duration::from_millis(2);
 /// For the slow lane to report in, after the caller's deadline.
@@ -151,15 +155,21 @@ impl Scheduled {
         work: impl Future<Output = (Evaluation, Option<Duration>)> + Send + 'static,
         call: Call,
     ) -> (Evaluation, Option<Duration>) {
-        let is_crowded = self.admitted.fetch_add(1, Relaxed) >= MAX_ADMITTED;
+        let configured = self.configured();
+        let sandbox = &configured.setup.sandbox;
+        let most = match call.holder.has_reserve() {
+            true => (sandbox.options.budget.0 / MEMORY_PER_CALL)
+                .clamp(MAX_ADMITTED, MAX_ADMITTED_IN_RESERVE),
+            false => MAX_ADMITTED,
+        };
+        let is_crowded = self.admitted.fetch_add(1, Relaxed) >= most;
         let _admitted = Admitted(&self.admitted);
         let failed = |failure| (Err(failure).into(), None);
         if is_crowded {
-            let cause = format!("the policy already has {MAX_ADMITTED} calls in progress");
+            let cause = format!("the policy already has {most} calls in progress");
             return failed(Failure::internal(FailureKind::Overloaded, cause));
         }
-        let configured = self.configured();
-        let done = configured.setup.sandbox.lanes.slow.run(work);
+        let done = sandbox.lanes.slow.run(work);
         let done = match call.deadline {
             Some(deadline) => tokio::time::timeout_at((deadline + GRACE).into(), done).await,
             None => Ok(done.await),
