@@ -118,9 +118,9 @@ impl<P: Evaluate> Chain<P> {
 }
 
 fn writes(before: &Value, after: &Value) -> Writes {
-    let [before, after] = [before, after].map(|object| {
+    let [before, after] = [(before, after), (after, before)].map(|(object, other)| {
         let mut all = BTreeMap::new();
-        leaves(object, &mut Vec::new(), &mut all);
+        leaves([object, other], &mut Vec::new(), &mut all);
         all
     });
     let removed = before
@@ -135,17 +135,18 @@ fn writes(before: &Value, after: &Value) -> Writes {
         .collect()
 }
 
-fn leaves(value: &Value, path: &mut Vec<Step>, all: &mut BTreeMap<Vec<Step>, Value>) {
-    let mut under = |step, value: &Value| {
+/// Those of `value`, but for the parts that `other` has just so.
+fn leaves([value, other]: [&Value; 2], path: &mut Vec<Step>, all: &mut BTreeMap<Vec<Step>, Value>) {
+    let mut under = |step, pair: [&Value; 2]| {
         path.push(step);
-        leaves(value, path, all);
+        leaves(pair, path, all);
         path.pop();
     };
     match value {
-        Value::Null => {}
+        _ if value.is_null() || value == other => {}
         Value::Object(fields) => fields
             .iter()
-            .for_each(|(key, it)| under(Step::Field(key.clone()), it)),
+            .for_each(|(key, it)| under(Step::Field(key.clone()), [it, &other[key]])),
         Value::Array(items) => {
             let mut counts = BTreeMap::<_, usize>::new();
             for item in items {
@@ -156,7 +157,10 @@ fn leaves(value: &Value, path: &mut Vec<Step>, all: &mut BTreeMap<Vec<Step>, Val
                     .or_default();
                 under(
                     Step::Item(format!("{identity} {count}")),
-                    item.get("name").map_or(&Value::Bool(true), |_| item),
+                    [
+                        item.get("name").map_or(&Value::Bool(true), |_| item),
+                        &Value::Null,
+                    ],
                 );
             }
         }
