@@ -6,4 +6,5 @@ mod folder;
 mod go;
 mod inventory;
 mod modes;
+mod sets;
 mod templates;

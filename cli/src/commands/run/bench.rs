@@ -2,10 +2,11 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use wasmgate_kubernetes::review::Request;
 use wasmgate_runtime::{Call, Thread};
 
 use super::Run;
@@ -62,9 +63,11 @@ impl Bench {
                 Ok(program.check_settings().await?)
             })
             .await?;
+            // A request remembers what policies have made of it, so each run gets a new one.
+            let unread = Request::clone(&session.request);
             let validate = async || {
                 Ok(program
-                    .evaluate(&session.request, *CALL)
+                    .evaluate(&Arc::new(unread.clone()), *CALL)
                     .await
                     .outcome
                     .map(drop)?)

@@ -33,18 +33,28 @@ pub(crate) fn too_deep(json: &[u8]) -> bool {
     if openings <= MAX_DEPTH {
         return false;
     }
-    let (mut depth, mut at) = (0usize, 0);
-    while let Some(byte) = json.get(at) {
-        at += 1;
+    let mut depth = 0usize;
+    outside_strings(json).any(|byte| {
         match byte {
-            b'[' | b'{' if depth == MAX_DEPTH => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
-            b'"' => at = end_of_string(json, at),
             _ => {}
         }
-    }
-    false
+        depth > MAX_DEPTH
+    })
+}
+
+/// The bytes of a text that are in no string, and the quote that opens each. It need not be valid.
+pub fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let byte = *json.get(at)?;
+        at = match byte {
+            b'"' => end_of_string(json, at + 1),
+            _ => at + 1,
+        };
+        Some(byte)
+    })
 }
 
 fn end_of_string(json: &[u8], mut at: usize) -> usize {

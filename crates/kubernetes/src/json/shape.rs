@@ -18,14 +18,10 @@ impl Shape {
     /// Walks the text once. It need not be valid.
     pub fn of(json: &[u8]) -> Self {
         let (mut tree_size, mut depth, mut deepest) = (json.len(), 0_usize, 0);
-        let (mut bytes, mut in_string) = (json.iter(), false);
-        while let Some(byte) = bytes.next() {
+        for byte in super::outside_strings(json) {
             match byte {
-                b'"' => in_string = !in_string,
-                b'\\' => drop(bytes.next()),
-                _ if in_string => {}
                 b'{' | b'[' => {
-                    tree_size += if *byte == b'{' { MAP } else { LIST };
+                    tree_size += if byte == b'{' { MAP } else { LIST };
                     depth += 1;
                     deepest = deepest.max(depth);
                 }

@@ -7,5 +7,5 @@ mod request;
 mod response;
 
 pub use draft::Draft;
-pub use request::{Envelope, GroupVersionKind, GroupVersionResource, Request, RequestError};
+pub use request::{Envelope, GroupVersionKind, GroupVersionResource, Memo, Request, RequestError};
 pub use response::{AdmissionResponse, Cause, Details, Status};

@@ -1,8 +1,9 @@
 //! Reads a request's envelope and keeps its objects as the bytes they came in.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,11 @@ pub struct Request {
     /// Found once, however many policies deny the request.
     pub(super) only_removes_finalizers: OnceLock<bool>,
     index: OnceLock<Vec<u8>>,
+    memos: [(OnceLock<u64>, Memo); 4],
 }
+
+/// What one policy makes of a request for others to use.
+pub type Memo = OnceLock<Arc<dyn Any + Send + Sync>>;
 
 /// The parts of an admission request that the host itself reads.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -136,6 +141,18 @@ impl Request {
         is_usual.then(|| &**self.index.get_or_init(|| Document::new(&self.json).index()))
     }
 
+    /// The memo of the policies that give this key. The first to ask gets none, as it may be the only one.
+    pub fn memo(&self, key: u64) -> Option<&Memo> {
+        for (owner, memo) in &self.memos {
+            match owner.set(key) {
+                Ok(()) => break,
+                Err(_) if owner.get() == Some(&key) => return Some(memo),
+                Err(_) => {}
+            }
+        }
+        None
+    }
+
     /// What a mutation is compared with: the object, or the whole of a raw request.
     pub fn subject(&self) -> Option<&str> {
         self.subject.clone().map(|range| &self.json[range])
@@ -179,7 +196,7 @@ impl Request {
 
     /// Shows guests this JSON under a name that an AdmissionRequest does not have.
     pub fn add_field(&mut self, name: &str, json: &str) {
-        self.index.take();
+        (self.index, self.memos) = Default::default();
         self.json
             .insert_str(self.json.len() - 1, &format!(",\"{name}\":{json}"));
     }
@@ -232,6 +249,7 @@ impl Request {
             envelope: None,
             only_removes_finalizers: OnceLock::new(),
             index: OnceLock::new(),
+            memos: Default::default(),
         }
     }
 
@@ -296,6 +314,7 @@ impl Request {
             envelope: Some(envelope),
             only_removes_finalizers: OnceLock::new(),
             index: OnceLock::new(),
+            memos: Default::default(),
         })
     }
 }

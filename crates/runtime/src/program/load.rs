@@ -449,7 +449,7 @@ impl Runtime {
                 Box::pin(Rego::load(
                     setup.clone(),
                     mode,
-                    (&spec.settings, constraint.clone()),
+                    (spec, constraint.clone()),
                     warm,
                     &allowance,
                 ))

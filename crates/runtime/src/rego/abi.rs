@@ -14,6 +14,12 @@ use super::inventory::Change;
 use super::value::Value;
 use crate::guest::{Fault, Guest, State};
 
+pub(super) const ALLOCATE: &str = "opa_malloc";
+pub(super) const PARSE: &str = "opa_json_parse";
+pub(super) const GET_HEAP: &str = "opa_heap_ptr_get";
+/// It also forgets the holes in the heap, and the compiled patterns.
+pub(super) const SET_HEAP: &str = "opa_heap_ptr_set";
+const SET_INPUT: &str = "opa_eval_ctx_set_input";
 const ADD_PATH: &str = "opa_value_add_path";
 const REMOVE_PATH: &str = "opa_value_remove_path";
 const MAX_RESULT_BYTES: usize = 32 << 20;
@@ -23,7 +29,7 @@ const LARGE_OPERANDS: usize = 4 << 10;
 const TREE_PER_BYTE: usize = 24;
 /// Reserved in the image, so that an ordinary request does not have to grow the memory.
 /// The pool looks at each of these pages after every evaluation.
-const ROOM_FOR_A_REQUEST: u32 = 512 << 10;
+const ROOM_FOR_A_REQUEST: u32 = 768 << 10;
 
 /// The builtins of one module, by the ids it gave them.
 pub(super) type Builtins = Arc<HashMap<u32, (&'static str, Builtin)>>;
@@ -39,7 +45,7 @@ pub(crate) struct Scratch {
     pub(super) is_lenient: bool,
 }
 
-/// The addresses of an evaluation context that lacks only its input, and of its data.
+/// The addresses of an evaluation context, and of its data.
 #[derive(Clone, Copy)]
 pub(super) struct Context {
     context: u32,
@@ -111,7 +117,17 @@ pub(super) async fn inspect(guest: &mut Guest) -> Result<Builtins, Fault> {
 }
 
 pub(super) async fn set_data(guest: &mut Guest, json: &str) -> Result<Context, Fault> {
-    let data = guest.parse("opa_json_parse", &[json]).await?;
+    let data = guest.parse(PARSE, &[json]).await?;
+    let context = new_context(guest, data).await?;
+
+    // Going back to the mark also forgets the holes in the heap, so a request dirties few pages.
+    let mark: u32 = guest.call(GET_HEAP, ()).await?;
+    guest.call::<_, u32>(ALLOCATE, ROOM_FOR_A_REQUEST).await?;
+    guest.call::<_, ()>(SET_HEAP, mark).await?;
+    Ok(context)
+}
+
+async fn new_context(guest: &mut Guest, data: u32) -> Result<Context, Fault> {
     let context: u32 = guest.call("opa_eval_ctx_new", ()).await?;
     guest
         .call::<_, ()>("opa_eval_ctx_set_data", (context, data))
@@ -119,14 +135,30 @@ pub(super) async fn set_data(guest: &mut Guest, json: &str) -> Result<Context, F
     guest
         .call::<_, ()>("opa_eval_ctx_set_entrypoint", (context, 0u32))
         .await?;
-
-    // Going back to the mark also forgets the holes in the heap, so a request dirties few pages.
-    let mark: u32 = guest.call("opa_heap_ptr_get", ()).await?;
-    guest
-        .call::<_, u32>("opa_malloc", ROOM_FOR_A_REQUEST)
-        .await?;
-    guest.call::<_, ()>("opa_heap_ptr_set", mark).await?;
     Ok(Context { context, data })
+}
+
+/// Another context with the same data, and the value at this address as its input.
+pub(super) async fn with_input(
+    guest: &mut Guest,
+    Context { data, .. }: Context,
+    input: u32,
+) -> Result<Context, Fault> {
+    let other = new_context(guest, data).await?;
+    guest
+        .call::<_, ()>(SET_INPUT, (other.context, input))
+        .await?;
+    Ok(other)
+}
+
+/// `input` is JSON in pieces.
+pub(super) async fn set_input(
+    guest: &mut Guest,
+    Context { context, .. }: Context,
+    input: &[&str],
+) -> Result<(), Fault> {
+    let input = guest.parse(PARSE, input).await?;
+    guest.call(SET_INPUT, (context, input)).await
 }
 
 pub(super) fn can_change_data(module: &Module) -> bool {
@@ -140,42 +172,34 @@ pub(super) async fn change_data(
     Context { data, .. }: Context,
     change: &Change,
 ) -> Result<(), Fault> {
-    let path = guest.parse("opa_json_parse", &[&change.path]).await?;
-    let code: u32 = match &change.object {
-        Some(json) => {
-            let object = guest.parse("opa_json_parse", &[json]).await?;
-            guest.call(ADD_PATH, (data, path, object)).await?
-        }
-        None => guest.call(REMOVE_PATH, (data, path)).await?,
+    let path = guest.parse(PARSE, &[&change.path]).await?;
+    let Some(json) = &change.object else {
+        return succeeded(REMOVE_PATH, guest.call(REMOVE_PATH, (data, path)).await?);
     };
+    let object = guest.parse(PARSE, &[json]).await?;
+    add_path(guest, (data, path, object)).await
+}
+
+/// Takes the addresses of an object, of a path in it, and of the value to put there.
+pub(super) async fn add_path(guest: &mut Guest, addresses: (u32, u32, u32)) -> Result<(), Fault> {
+    succeeded(ADD_PATH, guest.call(ADD_PATH, addresses).await?)
+}
+
+fn succeeded(what: &str, code: u32) -> Result<(), Fault> {
     match code {
         0 => Ok(()),
-        _ => Err(Fault::Guest(format!(
-            "changing the inventory ended with error {code}"
-        ))),
+        _ => Err(Fault::Guest(format!("{what} ended with error {code}"))),
     }
 }
 
-/// The result set as JSON. `input` is JSON in pieces.
+/// The result set as JSON. The context must have its input.
 pub(super) async fn evaluate(
     guest: &mut Guest,
     builtins: &Builtins,
     Context { context, .. }: Context,
-    input: &[&str],
 ) -> Result<Vec<u8>, Fault> {
     guest.store.data_mut().rego.builtins = Some(builtins.clone());
-    let input = guest.parse("opa_json_parse", input).await?;
-    guest
-        .call::<_, ()>("opa_eval_ctx_set_input", (context, input))
-        .await?;
-    match guest.call("eval", context).await? {
-        0u32 => {}
-        code => {
-            return Err(Fault::Guest(format!(
-                "the evaluation ended with error {code}"
-            )));
-        }
-    }
+    succeeded("the evaluation", guest.call("eval", context).await?)?;
     let result = guest.call("opa_eval_ctx_get_result", context).await?;
     guest.dump(result).await
 }
@@ -243,7 +267,7 @@ async fn call_builtin(
 }
 
 /// A module as the host sees it, from outside or from inside one of its imports.
-trait Exports: Send {
+pub(super) trait Exports: Send {
     fn store(&mut self) -> impl AsContextMut<Data = State> + Send;
     fn function(&mut self, name: &str) -> Option<Func>;
     fn memory(&self) -> Option<Memory>;
@@ -275,7 +299,7 @@ trait Exports: Send {
         async move {
             let length: usize = pieces.iter().map(|piece| piece.len()).sum();
             let length = u32::try_from(length).map_err(|_| outside())?;
-            let start: u32 = self.call("opa_malloc", length).await?;
+            let start: u32 = self.call(ALLOCATE, length).await?;
             let (memory, mut at) = (self.memory().ok_or_else(outside)?, start as usize);
             for piece in pieces {
                 memory

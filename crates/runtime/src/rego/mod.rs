@@ -9,6 +9,7 @@ mod follower;
 mod inventory;
 mod mode;
 mod module;
+mod shared_review;
 mod value;
 mod warm;
 
@@ -18,7 +19,7 @@ use wasmgate_gatekeeper::Constraint;
 use wasmgate_kubernetes::json::Shape;
 use wasmgate_kubernetes::review::Request;
 use wasmgate_policy::capability::ContextResource;
-use wasmgate_policy::config::ModuleSettings;
+use wasmgate_policy::config::ModuleSpec;
 use wasmgate_policy::metadata::ExecutionMode;
 use wasmgate_policy::status::Start;
 use wasmgate_policy::verdict::{Evaluation, Failure, FailureKind, Lookups};
@@ -50,7 +51,7 @@ impl Rego {
     pub(crate) async fn load(
         setup: Setup,
         mode: ExecutionMode,
-        (settings, constraint): (&ModuleSettings, Option<Arc<Constraint>>),
+        (spec, constraint): (&ModuleSpec, Option<Arc<Constraint>>),
         warm: bool,
         allowance: &Arc<Allowance>,
     ) -> Result<Self, Fault> {
@@ -67,14 +68,15 @@ impl Rego {
         let module = Arc::new(Module {
             mode: match mode {
                 ExecutionMode::Gatekeeper => Mode::Gatekeeper {
-                    parameters: settings.as_str().to_owned(),
+                    parameters: spec.settings.as_str().to_owned(),
                     constraint: constraint.clone(),
                 },
                 _ => Mode::Opa {
-                    settings: settings.to_map(),
+                    settings: spec.settings.to_map(),
                 },
             },
             builtins,
+            is_from_source: spec.module == wasmgate_gatekeeper::rego::MODULE,
             cold: match warm {
                 true => setup.module.globals.as_ref().err().cloned(),
                 false => Some("warm start is turned off".to_owned()),

@@ -74,28 +74,29 @@ impl Mode {
     }
 
     /// JSON in pieces, which are joined only in the guest's memory.
-    pub(super) fn input<'a>(&'a self, request: &'a Request) -> Result<[&'a str; 5], &'static str> {
+    pub(super) fn input<'a>(&'a self, request: &'a Request) -> Result<[&'a str; 6], &'static str> {
         match self {
-            Self::Opa { .. } => Ok(["{\"request\":", request.json(), "}", "", ""]),
+            Self::Opa { .. } => Ok(["{\"request\":", request.json(), "}", "", "", ""]),
             Self::Gatekeeper { .. } if request.envelope().is_none() => {
                 Err("Gatekeeper does not support raw validation requests")
             }
-            Self::Gatekeeper {
-                parameters,
-                constraint,
-            } => Ok([
+            Self::Gatekeeper { parameters, .. } => Ok([
                 "{\"parameters\":",
                 parameters,
-                match constraint {
-                    // Of two equal keys, the later counts.
-                    Some(_) => {
-                        r#","review":{"object":null,"oldObject":null,"options":null,"namespaceObject":null,"#
-                    }
-                    None => r#","review":{"#,
-                },
+                ",\"review\":",
+                self.review_opening(),
                 &request.json()[1..],
                 "}",
             ]),
+        }
+    }
+
+    /// What Gatekeeper's `input.review` has before the request's own fields.
+    pub(super) fn review_opening(&self) -> &'static str {
+        match self.constraint() {
+            // Of two equal keys, the later counts.
+            Some(_) => r#"{"object":null,"oldObject":null,"options":null,"namespaceObject":null,"#,
+            None => "{",
         }
     }
 

@@ -8,6 +8,7 @@ use wasmgate_kubernetes::review::Request;
 use super::abi::{self, Context};
 use super::inventory::{Change, Objects};
 use super::mode::Mode;
+use super::shared_review::{OpenInput, Sharing};
 use super::warm::warm_up;
 use crate::guest::{Fault, Guest, Setup};
 use crate::module::Image;
@@ -20,6 +21,8 @@ pub(super) struct Module {
     pub(super) setup: Setup,
     pub(super) mode: Mode,
     pub(super) builtins: abi::Builtins,
+    /// We compiled it, so all that runs before its rules is OPA's own code.
+    pub(super) is_from_source: bool,
     /// Why there is no image, if there is none.
     pub(super) cold: Option<String>,
 }
@@ -30,6 +33,7 @@ pub(super) enum Data {
         image: Image,
         context: Context,
         warm: bool,
+        sharing: Option<Box<Sharing>>,
     },
     Text(String),
 }
@@ -45,6 +49,12 @@ impl Module {
             return Ok(Data::Text(json));
         }
         let (mut guest, context) = parse(&self.setup, &json, allowance).await?;
+        let input = match (&self.mode, objects) {
+            (Mode::Gatekeeper { parameters, .. }, None) if self.is_from_source => {
+                Some(OpenInput::new(&mut guest, context, parameters).await?)
+            }
+            _ => None,
+        };
         let Some(snapshot) = guest.snapshot().await else {
             return Ok(Data::Text(json));
         };
@@ -57,13 +67,18 @@ impl Module {
         let warm = warmed.is_some();
         allowance.renew(BUILD_LIMIT);
         let (image, _) = Image::build(&self.setup, warmed.unwrap_or(snapshot)).await?;
-        Ok(match image.claimed(&self.setup) {
-            Ok(image) => Data::Parsed {
-                image,
-                context,
-                warm,
-            },
-            Err(_) => Data::Text(json),
+        let Ok(image) = image.claimed(&self.setup) else {
+            return Ok(Data::Text(json));
+        };
+        let sharing = match input {
+            Some(input) => Sharing::of(self, (&image, input), allowance).await?,
+            None => None,
+        };
+        Ok(Data::Parsed {
+            image,
+            context,
+            warm,
+            sharing: sharing.map(Box::new),
         })
     }
 
@@ -80,7 +95,18 @@ impl Module {
         input: &[&str],
         allowance: &Arc<Allowance>,
     ) -> Result<(Vec<u8>, bool), Fault> {
-        let (mut guest, context) = match data {
+        let shared = match data {
+            Data::Parsed {
+                image,
+                sharing: Some(sharing),
+                ..
+            } => {
+                let tree = sharing.tree((self, image), request, allowance).await?;
+                Some(sharing).zip(tree)
+            }
+            _ => None,
+        };
+        let (mut guest, mut context) = match data {
             Data::Parsed { image, context, .. } => (
                 Guest::new(&self.setup, Some(image), allowance).await?,
                 *context,
@@ -92,7 +118,14 @@ impl Module {
         for change in changes {
             abi::change_data(&mut guest, context, change).await?;
         }
-        let results = abi::evaluate(&mut guest, &self.builtins, context, input).await;
+        let results = async {
+            match shared {
+                Some((sharing, tree)) => context = sharing.put(&mut guest, tree).await?,
+                None => abi::set_input(&mut guest, context, input).await?,
+            }
+            abi::evaluate(&mut guest, &self.builtins, context).await
+        };
+        let results = results.await;
         guest.has_failed = results.is_err();
         Ok((results?, guest.store.data().observed.outside_data))
     }

@@ -53,7 +53,8 @@ async fn answer(
 ) -> Option<Vec<u8>> {
     let input = module.mode.input(request).ok()?;
     guest.store.data_mut().rego.is_lenient = module.mode.constraint().is_some();
-    let results = abi::evaluate(guest, &module.builtins, context, &input).await;
+    abi::set_input(guest, context, &input).await.ok()?;
+    let results = abi::evaluate(guest, &module.builtins, context).await;
     results
         .ok()
         .filter(|_| !guest.store.data().observed.outside_data)
