@@ -22,12 +22,6 @@ pub trait Policy: DeserializeOwned + JsonSchema + 'static {
         Ok(())
     }
 
-    /// For the built-in policies that run CEL: it needs only the request's text, and no view of it.
-    #[doc(hidden)]
-    fn reads_only_text(&self) -> bool {
-        false
-    }
-
     /// Judges one request. It is accepted unless something is denied on `verdict`.
     ///
     /// An error is a failure, which the server handles by the policy's `failurePolicy`.

@@ -54,28 +54,25 @@ macro_rules! takes_index {
     };
 }
 
-/// Applies a policy's mutations. With the outcome comes the JSON of the object, if they touched it.
+/// Applies a policy's mutations to the request's [`object`]. With the outcome comes its JSON, if they touched it.
 pub fn mutate(
     policy: &Policy,
     case: Case<'_>,
-    request: &Request<'_>,
+    object: &str,
     manner: Manner,
 ) -> (Mutated, Option<String>) {
-    let kind = request.json().get("kind");
-    let kind = ["group", "version", "kind"].map(|field| kind.get(field).text());
-    let mut subject = Subject::new(
-        request.json().get("object").raw(),
-        kind,
-        manner,
-        case.cluster,
-    );
+    let kind = ["group", "version", "kind"].map(|field| case.request.text_at(&["kind", field]));
+    let kind = kind.each_ref().map(String::as_str);
+    let mut subject = Subject::new(object, kind, manner, case.cluster);
     let mutated = policy.mutate(case, &mut subject);
-    (mutated, subject.finish().map(|object| object.to_string()))
+    (mutated, subject.finish())
 }
 
-/// Whether the request has an object to mutate.
-pub fn has_object(request: &Request<'_>) -> bool {
-    request.json().get("object").raw().starts_with('{')
+/// The JSON of the request's object, if it has one to mutate.
+pub fn object<'a>(request: &Document<'a>) -> Option<&'a str> {
+    request
+        .field_text("object")
+        .filter(|it| it.starts_with('{'))
 }
 
 /// Denies the request with all of these.

@@ -34,10 +34,6 @@ impl Policy for Settings {
         Ok(())
     }
 
-    fn reads_only_text(&self) -> bool {
-        self.compiled.as_ref().is_some_and(|it| !it.mutates())
-    }
-
     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
         let policy = self.compiled.as_ref().expect("the SDK prepares first");
         let document = guest::document(request);
@@ -46,10 +42,10 @@ impl Policy for Settings {
             given: params.as_ref(),
             ..Case::new(&document, &Host)
         };
-        if !(policy.mutates() && guest::has_object(request)) {
+        let Some(own) = policy.mutates().then(|| guest::object(&document)).flatten() else {
             return conclude(policy, policy.judge(case), verdict);
-        }
-        let (mutated, object) = guest::mutate(policy, case, request, Manner::ApiServer);
+        };
+        let (mutated, object) = guest::mutate(policy, case, own, Manner::ApiServer);
         for message in mutated.ignored {
             verdict.warn(format!(
                 "a mutation was left out because failurePolicy is Ignore: {message}"
@@ -58,7 +54,7 @@ impl Policy for Settings {
         match (mutated.outcome, object) {
             (Outcome::Failed(message), _) if mutated.is_fatal => guest::fail(message, verdict),
             (Outcome::Admitted, Some(object)) if policy.judges() => {
-                let changed = with_object(request, &object);
+                let changed = with_object(request.json().raw(), own, &object);
                 let judgement = policy.judge(Case {
                     given: params.as_ref(),
                     ..Case::new(&Document::new(&changed), &Host)
@@ -110,9 +106,8 @@ fn conclude(policy: &admission::Policy, judgement: Judgement, verdict: &mut Verd
     Ok(())
 }
 
-/// The JSON of the same request about another object.
-fn with_object(request: &Request<'_>, object: &str) -> String {
-    let (whole, own) = (request.json().raw(), request.json().get("object").raw());
+/// The JSON of a request, with another object in the place of its `own`.
+fn with_object(whole: &str, own: &str, object: &str) -> String {
     let start = own.as_ptr().addr() - whole.as_ptr().addr();
     [&whole[..start], object, &whole[start + own.len()..]].concat()
 }

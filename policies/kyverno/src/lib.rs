@@ -31,10 +31,6 @@ impl Policy for Settings {
         Ok(())
     }
 
-    fn reads_only_text(&self) -> bool {
-        self.rules.as_ref().is_some_and(|it| !it.mutates())
-    }
-
     fn validate(&self, request: &Request<'_>, verdict: &mut Verdict) -> Result<()> {
         let rules = self.rules.as_ref().expect("the SDK prepares first");
         let document = guest::document(request);
@@ -76,10 +72,9 @@ impl Policy for Settings {
                 judged.judgement
             }
             false => policy.judge(case),
-            true if !guest::has_object(request) => Outcome::Unmatched.into(),
-            true => {
+            true if let Some(own) = guest::object(&document) => {
                 let manner = Manner::Kyverno(self.written.use_server_side_apply);
-                let (mutated, object) = guest::mutate(policy, case, request, manner);
+                let (mutated, object) = guest::mutate(policy, case, own, manner);
                 object
                     .into_iter()
                     .for_each(|object| verdict.set_object(object));
@@ -91,6 +86,7 @@ impl Policy for Settings {
                     outcome => outcome.into(),
                 }
             }
+            true => Outcome::Unmatched.into(),
         };
         for (key, value) in judgement.audit_annotations {
             verdict.audit(key, value);

@@ -121,8 +121,8 @@ impl<P: Policy> Guest<P> {
             return Err(payload);
         };
         let end = payload.len() - 1;
-        let prepared = self.prepared.borrow();
-        if has_index && prepared.as_ref().is_some_and(|it| it.1.reads_only_text()) {
+        // Only the built-in policies that run CEL ask for an index, and they need no other view.
+        if has_index {
             return Ok(Document::opaque(payload, end - request_len, end));
         }
         Document::parse_range(payload, end - request_len, end).map_err(|(payload, _)| payload)

@@ -17,7 +17,7 @@ fn member(nth: usize, is_warm: bool) -> Value {
         }}"#
     );
     let settings = json!({"rego": rego, "parameters": {"nth": nth}});
-    let constraint = (nth % 2 == 0).then(|| json!({"name": "c"}));
+    let constraint = nth.is_multiple_of(2).then(|| json!({"name": "c"}));
     json!({"module": "builtin://rego", "settings": settings, "constraint": constraint, "warmStart": is_warm, "timeoutEvalSeconds": 30})
 }
 

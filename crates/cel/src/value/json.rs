@@ -89,6 +89,24 @@ impl<'a> Document<'a> {
         self.root().text_at(path).to_string()
     }
 
+    /// The JSON of a field of the root, as it is written.
+    pub fn field_text(&self, name: &str) -> Option<&'a str> {
+        let root = Json {
+            document: self,
+            index: 0,
+        };
+        let is_map = matches!(self.root(), Value::Map(_));
+        let keys = is_map.then(|| root.children().step_by(2).take(root.len() / 2))?;
+        let value = root
+            .at(keys.filter(|key| key.is(name)).last()?.index + 1)
+            .token();
+        // A container's end is not noted. It is just before the next key, or the root's own end.
+        let next = self.tokens().get(value.after as usize);
+        let end = next.map_or(self.text.len(), |key| key.start as usize);
+        let text = self.text.get(value.start as usize..end)?.trim_ascii_end();
+        Some(text.strip_suffix([',', '}'])?.trim_ascii_end())
+    }
+
     pub(crate) fn root(&self) -> Value<'_> {
         match self.tokens() {
             [] => Value::Null,
@@ -321,4 +339,20 @@ fn quote_or_backslash(bytes: &[u8], mut at: usize) -> Option<usize> {
         at += 8;
     }
     Some(at + bytes[at..].iter().position(|b| matches!(b, b'"' | b'\\'))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_of_the_root_is_given_as_it_is_written() {
+        let text = r#" {"a": {"b": [1, {}] } , "b":"},", "c":{"d":{}} } "#;
+        let found = ["a", "b", "c", "d"].map(|name| Document::new(text).field_text(name));
+        let [a, b, c] = [r#"{"b": [1, {}] }"#, r#""},""#, r#"{"d":{}}"#].map(Some);
+        assert_eq!(found, [a, b, c, None]);
+        for text in ["", r#"["a", 1]"#, r#"{"a"}"#, r#"{"a":"#] {
+            assert_eq!(Document::new(text).field_text("a"), None);
+        }
+    }
 }

@@ -1,7 +1,9 @@
 //! Reads JSON as deep as an object may be, and tells what that will cost.
 
+mod parts;
 mod shape;
 
+pub use parts::{Rest, parse_along, parse_differences};
 use serde::Deserialize;
 use serde::de::Error;
 pub use shape::Shape;

@@ -37,8 +37,8 @@ pub struct Subject<'a> {
     resource: ApiResource,
     manner: Manner,
     cluster: &'a dyn ClusterReader,
-    /// Once a patch has been applied.
-    changed: Option<Value>,
+    /// Its JSON, once a patch has been applied.
+    changed: Option<String>,
     has_defaults: bool,
     /// From the cluster.
     schema: OnceCell<Result<Value, String>>,
@@ -69,25 +69,21 @@ impl<'a> Subject<'a> {
         std::sync::LazyLock::force(&TABLE);
     }
 
-    /// The object as the patches leave it, if there was any.
-    pub fn finish(self) -> Option<Value> {
+    /// The JSON of the object as the patches leave it, if there was any.
+    pub fn finish(self) -> Option<String> {
         let changed = self.changed.as_ref().filter(|_| self.has_defaults);
-        let Some((changed, written)) = changed.zip(self.parse().ok()) else {
+        let trees = changed.and_then(|it| {
+            json::parse(it)
+                .ok()
+                .zip(json::parse::<Value>(self.original).ok())
+        });
+        let Some((changed, written)) = trees else {
             return self.changed;
         };
         // A cluster of another version has other defaults, and fills them in itself.
         let mut before = written.clone();
         self.fill(&mut before);
-        Some(defaults::carry_changes(
-            written,
-            &before,
-            changed,
-            &self.resource,
-        ))
-    }
-
-    fn parse(&self) -> Result<Value, String> {
-        json::parse(self.original).map_err(|error| format!("cannot read the object: {error}"))
+        Some(defaults::carry_changes(written, &before, &changed, &self.resource).to_string())
     }
 
     fn fill(&self, object: &mut Value) {
@@ -187,7 +183,7 @@ impl<'a> Subject<'a> {
             let mut found = all(object, schema);
             if !found.is_empty() {
                 let old = HashSet::<_>::from_iter(
-                    all(&self.parse().unwrap_or_default(), schema)
+                    all(&json::parse(self.original).unwrap_or_default(), schema)
                         .iter()
                         .map(name),
                 );
@@ -213,11 +209,15 @@ impl Editor for Subject<'_> {
         if matches!(&patch, Patch::Operations(none) if none.is_empty()) {
             return Ok(());
         }
-        let mut object = self
-            .changed
-            .clone()
-            .map_or_else(|| self.parse(), Ok)
-            .map_err(refusal(false))?;
+        let guide = match &patch {
+            // Which maps it replaces whole is not known yet.
+            Patch::ApplyConfiguration(_) if self.manner == Manner::Kyverno(true) => &Value::Null,
+            Patch::ApplyConfiguration(patch) => patch,
+            Patch::Operations(all) => &operations::reach(all),
+        };
+        let text = self.changed.as_deref().unwrap_or(self.original);
+        let (mut object, rest) = json::parse_along(text, guide)
+            .map_err(|error| refusal(false)(format!("cannot read the object: {error}")))?;
         match patch {
             Patch::ApplyConfiguration(patch) => {
                 self.merge(&mut object, patch).map_err(refusal(false))?
@@ -229,17 +229,19 @@ impl Editor for Subject<'_> {
                 self.decode(&object).map_err(refusal(true))?;
             }
         }
-        self.changed = Some(object);
+        self.changed = Some(rest.join(&object));
         Ok(())
     }
 
     fn object(&mut self) -> Option<String> {
-        let mut object = self.changed.take()?;
-        if self.manner == Manner::ApiServer {
+        let text = self.changed.as_ref()?;
+        if self.manner == Manner::ApiServer
+            && let Ok(mut object) = json::parse(text)
+        {
             self.fill(&mut object);
-            self.has_defaults = true;
+            (self.changed, self.has_defaults) = (Some(object.to_string()), true);
         }
-        Some(self.changed.insert(object).to_string())
+        self.changed.clone()
     }
 }
 

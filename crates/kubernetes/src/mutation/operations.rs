@@ -1,7 +1,8 @@
 //! JSON Patch as the API server applies it, which is a little more lenient than RFC 6902.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::json::MAX_DEPTH;
 use crate::object::text;
 
 /// Whether every `test` held. If one did not, or after an error, the object is only partly changed.
@@ -37,12 +38,34 @@ pub(super) fn apply(object: &mut Value, operations: Vec<Value>) -> Result<bool, 
     Ok(true)
 }
 
+/// A tree whose leaves are the places that the operations name, or those that hold them.
+pub(super) fn reach(operations: &[Value]) -> Value {
+    let mut tree = json!({});
+    let paths = operations.iter().flat_map(|it| {
+        let has_source = matches!(text(&it["op"]), "move" | "copy");
+        [Some(&it["path"]), has_source.then(|| &it["from"])]
+    });
+    for path in paths.flatten() {
+        let mut place = &mut tree;
+        for step in steps(text(path)).take(MAX_DEPTH) {
+            place = match place {
+                Value::Object(fields) => fields.entry(step).or_insert(json!({})),
+                leaf => leaf,
+            };
+        }
+        *place = Value::Null;
+    }
+    tree
+}
+
+fn steps(path: &str) -> impl Iterator<Item = String> {
+    let escaped = path.split('/').skip(1);
+    escaped.map(|step| step.replace("~1", "/").replace("~0", "~"))
+}
+
 /// What holds the value at `path`, and its last step.
 fn parent<'a>(mut object: &'a mut Value, path: &str) -> Option<(&'a mut Value, String)> {
-    let mut steps = path
-        .split('/')
-        .skip(1)
-        .map(|step| step.replace("~1", "/").replace("~0", "~"));
+    let mut steps = steps(path);
     let mut last = steps.next()?;
     for step in steps {
         object = match object {

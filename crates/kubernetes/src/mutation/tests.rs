@@ -1,5 +1,7 @@
 //! `checking::mutating` compares many more with a real API server.
 
+use proptest::prelude::*;
+use proptest::sample::select;
 use serde_json::{Value, json};
 
 use super::*;
@@ -21,7 +23,9 @@ fn patched(kind: [&str; 3], schema: Value, object: Value, patch: Patch) -> Resul
     let mut subject = Subject::new(&text, kind, Manner::ApiServer, &cluster);
     subject.apply(patch).map_err(|it| it.message)?;
     subject.object();
-    Ok(subject.finish().unwrap_or(object))
+    Ok(subject
+        .finish()
+        .map_or(object, |it| json::parse(&it).unwrap()))
 }
 
 const POD: [&str; 3] = ["", "v1", "Pod"];
@@ -86,4 +90,48 @@ fn without_a_definition_only_two_lists_cannot_be_merged() {
             .unwrap_err()
             .contains("not given")
     );
+}
+
+const KEYS: [&str; 4] = ["a", "b", "0", "x/y"];
+
+fn objects() -> impl Strategy<Value = Value> {
+    let map = |inner| {
+        prop::collection::btree_map(select(&KEYS[..]), inner, 0..5).prop_map(|it| json!(it))
+    };
+    let value = select(vec![json!(null), json!(1), json!("s"), json!([{"a": 1}])]);
+    map(value.prop_recursive(5, 60, 4, map).boxed())
+}
+
+fn operations() -> impl Strategy<Value = Vec<Value>> {
+    let pointer = |steps: Vec<&str>| {
+        String::from_iter(steps.iter().map(|it| format!("/{}", it.replace('/', "~1"))))
+    };
+    let path = || prop::collection::vec(select(&KEYS[..]), 0..5).prop_map(pointer);
+    let name = select(vec![
+        "add", "add", "replace", "remove", "move", "copy", "test",
+    ]);
+    let one = (name, path(), path(), objects());
+    let one = one.prop_map(
+        |(op, path, from, value)| json!({"op": op, "path": path, "from": from, "value": value}),
+    );
+    prop::collection::vec(one, 1..3)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+
+    #[test]
+    fn patching_only_the_parts_that_are_named_is_patching_the_whole(object in objects(), patch in objects(), all in operations()) {
+        let in_parts = |patch| {
+            let (text, cluster) = (object.to_string(), Publishing(json!({})));
+            let mut subject = Subject::new(&text, ["example.com", "v1", "Free"], Manner::Kyverno(false), &cluster);
+            subject.apply(patch).ok()?;
+            json::parse::<Value>(&subject.finish()?).ok()
+        };
+        let (mut merged, mut edited) = (object.clone(), object.clone());
+        merge::merge(&mut merged, patch.clone(), Schema::Any).unwrap();
+        prop_assert_eq!(in_parts(Patch::ApplyConfiguration(patch)), Some(merged));
+        let is_done = operations::apply(&mut edited, all.clone()) == Ok(true);
+        prop_assert_eq!(in_parts(Patch::Operations(all)), is_done.then_some(edited));
+    }
 }

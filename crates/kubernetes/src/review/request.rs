@@ -168,11 +168,24 @@ impl Request {
         self.with_object(self.old_object()?)
     }
 
-    /// The same request about another object.
+    /// The same admission request about another object, which must be JSON. `None` if it has no
+    /// object, or would be too deep.
     pub fn with_object(&self, object: &str) -> Option<Self> {
-        let mut json = self.json.clone();
-        json.replace_range(self.subject.clone()?, object);
-        Self::from_admission_request(json.as_bytes()).ok()
+        let Range { start, end } = self.subject.clone()?;
+        let json = [&self.json[..start], object, &self.json[end..]].concat();
+        // The old object comes after the new.
+        let moved = |at: usize| at - end + start + object.len();
+        let request = Self {
+            json,
+            subject: Some(start..moved(end)),
+            old_object: (self.old_object.clone()).map(|old| moved(old.start)..moved(old.end)),
+            uid: self.uid.clone(),
+            envelope: Some(self.envelope.clone()?),
+            only_removes_finalizers: OnceLock::new(),
+            index: OnceLock::new(),
+            memos: Default::default(),
+        };
+        (!too_deep(request.json.as_bytes())).then_some(request)
     }
 
     /// The request that would create the old object of this one.
@@ -437,6 +450,21 @@ mod tests {
         assert_eq!(keys.len(), 6, "{keys:?}");
         assert_eq!(seen["userInfo"], json!({"username": "u"}));
         assert_eq!(request.subject(), Some(r#"{"a":null}"#));
+    }
+
+    #[test]
+    fn with_another_object_it_is_as_if_sent_so() {
+        let update = |object: Value| {
+            let objects = json!({"object": object, "oldObject": {"old": 1}, "dryRun": true});
+            Request::from_review(&review(objects)).unwrap()
+        };
+        let request = update(json!({"a": "middling"}));
+        for object in [json!({}), json!({"a": "é much longer one"})] {
+            let changed = request.with_object(&object.to_string()).unwrap();
+            assert_eq!(format!("{changed:?}"), format!("{:?}", update(object)));
+        }
+        let deep = "[".repeat(MAX_DEPTH) + &"]".repeat(MAX_DEPTH);
+        assert!(request.with_object(&deep).is_none());
     }
 
     #[test]

@@ -40,14 +40,17 @@ pub fn interpret(reply: &[u8], request: &Request) -> Result<(Answer, Option<Drop
         (true, Some(_), None) => return Ok((Answer::deny(MUTATION_WITHOUT_OBJECT), None)),
         (true, Some(mutated), Some(original)) => {
             let is_raw = request.envelope().is_none();
-            let (original, changed) = trees(original, mutated.get(), is_raw)?;
-            let verdict = verdict_between(&original, &changed);
+            let changed = object_in(mutated.get(), original, is_raw)?;
+            let unreadable = |error| format!("cannot read mutated_object: {error}");
+            let [was, is] = json::parse_differences([original, &changed]).map_err(unreadable)?;
+            let verdict = verdict_between(&was, &is);
             if !is_raw && verdict != Verdict::Allow {
-                object = Some(match mutated.get() {
-                    text if text.starts_with('{') => text.to_owned(),
-                    _ => changed.to_string(),
-                });
-                dropped = Dropped::between(original, changed);
+                // Telling why a field has gone takes all of both.
+                if Dropped::between(was, is).is_some() {
+                    let whole = |text| json::parse(text).map_err(unreadable);
+                    dropped = Dropped::between(whole(original)?, whole(&changed)?);
+                }
+                object = Some(changed);
             }
             verdict
         }
@@ -108,21 +111,19 @@ pub(super) fn verdict_between(original: &Value, changed: &Value) -> Verdict {
     }
 }
 
-fn trees(original: &str, mutated: &str, raw: bool) -> Result<(Value, Value), String> {
-    let tree = |what, text: &str| {
-        json::parse::<Value>(text).map_err(|error| format!("cannot read {what}: {error}"))
-    };
-    let original = tree("the request's object", original)?;
-    let mut changed = tree("mutated_object", mutated)?;
-    let mut must_be_object = original.is_object() && !raw;
-    if let (true, Value::String(encoded)) = (original.is_object(), &changed) {
-        must_be_object = true;
-        changed = tree("mutated_object", encoded)?;
+/// The JSON that `mutated_object` stands for. Some SDKs put an object's into a string.
+fn object_in(mutated: &str, original: &str, is_raw: bool) -> Result<String, String> {
+    let was_object = original.starts_with('{');
+    let encoded =
+        (was_object && mutated.starts_with('"')).then(|| serde_json::from_str::<String>(mutated));
+    let encoded = encoded
+        .transpose()
+        .map_err(|error| format!("cannot read mutated_object: {error}"))?;
+    let changed = encoded.as_deref().map_or(mutated, str::trim_ascii);
+    match was_object && (encoded.is_some() || !is_raw) && !changed.starts_with('{') {
+        true => Err("mutated_object is not an object".into()),
+        false => Ok(changed.to_owned()),
     }
-    if must_be_object && !changed.is_object() {
-        return Err("mutated_object is not an object".into());
-    }
-    Ok((original, changed))
 }
 
 #[cfg(test)]
@@ -193,7 +194,7 @@ mod tests {
         let encoded = reply(true, json!(r#"{"a": 2}"#)).to_string();
         let (answer, _) = interpret(encoded.as_bytes(), &request(json!({"a": 1}))).unwrap();
         assert!(matches!(answer.verdict, Verdict::Mutate(_)));
-        assert_eq!(answer.object.unwrap(), r#"{"a":2}"#);
+        assert_eq!(answer.object.unwrap(), r#"{"a": 2}"#);
     }
 
     #[test]

@@ -43,7 +43,7 @@ pub(crate) struct Rego {
 }
 
 enum Source {
-    Settings(Box<Data>),
+    Settings(Data),
     Inventory(Arc<Follower>),
 }
 
@@ -84,7 +84,7 @@ impl Rego {
             setup,
         });
         let source = match grants.resources.is_empty() {
-            true => Source::Settings(Box::new(module.prepare(None, allowance).await?)),
+            true => Source::Settings(module.prepare(None, allowance).await?),
             false => Source::Inventory(Follower::new(module.clone(), grants)),
         };
         Ok(Self { module, source })
@@ -126,7 +126,7 @@ impl Rego {
         let (start, reason) = match (&self.module.cold, &self.source) {
             (Some(reason), _) => (Start::Cold, reason.as_str()),
             (None, Source::Inventory(_)) => (Start::Configured, "its image follows the inventory"),
-            (None, Source::Settings(data)) => match **data {
+            (None, Source::Settings(data)) => match data {
                 Data::Parsed { warm: true, .. } => return (Start::Warm, None),
                 Data::Parsed { .. } => (Start::Configured, "its warm-up failed or read the clock"),
                 Data::Text(_) => (Start::Cold, "there was no room for its image"),

@@ -30,10 +30,10 @@ pub(super) struct Module {
 /// The document that Rego calls `data`.
 pub(super) enum Data {
     Parsed {
-        image: Image,
+        image: Box<Image>,
         context: Context,
         warm: bool,
-        sharing: Option<Box<Sharing>>,
+        sharing: Option<Sharing>,
     },
     Text(String),
 }
@@ -75,10 +75,10 @@ impl Module {
             None => None,
         };
         Ok(Data::Parsed {
-            image,
+            image: Box::new(image),
             context,
             warm,
-            sharing: sharing.map(Box::new),
+            sharing,
         })
     }
 
