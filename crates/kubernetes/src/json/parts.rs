@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Result, Value};
 
@@ -72,25 +72,27 @@ fn differences([left, right]: [&str; 2], levels: usize) -> Result<[Value; 2]> {
 impl Rest<'_> {
     /// The JSON of the whole again. `part` may have changed at and below its guide's leaves.
     pub fn join(&self, part: &Value) -> String {
-        serde_json::to_string(&Whole(part, Some(self))).expect("it is JSON")
+        serde_json::to_string(&self.around(part)).expect("it is JSON")
+    }
+
+    fn around<'a>(&'a self, part: &'a Value) -> Whole<'a> {
+        let Value::Object(fields) = part else {
+            return Whole::Tree(part);
+        };
+        let changed = fields.iter().map(|(key, value)| {
+            let rest = self.inner.get(key);
+            (key, rest.map_or(Whole::Tree(value), |it| it.around(value)))
+        });
+        let kept = self.own.iter().map(|(key, text)| (key, Whole::Text(text)));
+        Whole::Fields(changed.chain(kept).collect())
     }
 }
 
-struct Whole<'a>(&'a Value, Option<&'a Rest<'a>>);
-
-impl Serialize for Whole<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        use serde::ser::SerializeMap;
-        let Self(Value::Object(fields), Some(rest)) = self else {
-            return self.0.serialize(serializer);
-        };
-        let mut map = serializer.serialize_map(None)?;
-        for (key, value) in fields {
-            map.serialize_entry(key, &Whole(value, rest.inner.get(key)))?;
-        }
-        for (key, text) in &rest.own {
-            map.serialize_entry(key, text)?;
-        }
-        map.end()
-    }
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Whole<'a> {
+    Tree(&'a Value),
+    Text(&'a RawValue),
+    /// Sorted, as the API server writes a map, since CEL goes through one in the order of its text.
+    Fields(BTreeMap<&'a String, Whole<'a>>),
 }

@@ -126,12 +126,12 @@ proptest! {
             let (text, cluster) = (object.to_string(), Publishing(json!({})));
             let mut subject = Subject::new(&text, ["example.com", "v1", "Free"], Manner::Kyverno(false), &cluster);
             subject.apply(patch).ok()?;
-            json::parse::<Value>(&subject.finish()?).ok()
+            subject.finish()
         };
         let (mut merged, mut edited) = (object.clone(), object.clone());
         merge::merge(&mut merged, patch.clone(), Schema::Any).unwrap();
-        prop_assert_eq!(in_parts(Patch::ApplyConfiguration(patch)), Some(merged));
+        prop_assert_eq!(in_parts(Patch::ApplyConfiguration(patch)), Some(merged.to_string()));
         let is_done = operations::apply(&mut edited, all.clone()) == Ok(true);
-        prop_assert_eq!(in_parts(Patch::Operations(all)), is_done.then_some(edited));
+        prop_assert_eq!(in_parts(Patch::Operations(all)), is_done.then(|| edited.to_string()));
     }
 }
